@@ -27,6 +27,44 @@ class InvalidInputError(AnyskyError, ValueError):
     code = "invalid_input"
 
 
+class InvalidConfigError(InvalidInputError):
+    code = "invalid_config"
+
+
+class InvalidClusterNameError(InvalidInputError):
+    code = "invalid_cluster_name"
+
+
+class InvalidWorkspaceNameError(InvalidInputError):
+    code = "invalid_workspace_name"
+
+
+class GitError(InvalidInputError):
+    """The workdir's repository cannot be checked out."""
+
+    code = "git"
+
+
+class StorageSpecError(InvalidInputError):
+    """A task's bucket cannot be used as it is described."""
+
+    code = "storage_spec"
+
+
+class StorageNameError(StorageSpecError):
+    code = "storage_name"
+
+
+class StorageSourceError(StorageSpecError):
+    code = "storage_source"
+
+
+class StorageError(AnyskyError):
+    """A store refused, did not answer, or has no credentials."""
+
+    code = "storage"
+
+
 class NotSupportedError(AnyskyError):
     """The request is well formed, but this version or this provider cannot do it."""
 
@@ -45,7 +83,11 @@ class JobNotFound(NotFoundError):
     code = "job_not_found"
 
 
-class VolumeNotFound(NotFoundError):
+class PoolDoesNotExistError(NotFoundError):
+    code = "pool_not_found"
+
+
+class VolumeNotFoundError(NotFoundError):
     code = "volume_not_found"
 
 
@@ -77,7 +119,7 @@ class QuotaExceededError(BudgetExceededError):
     code = "quota_exceeded"
 
 
-class NotAuthenticatedError(AnyskyError):
+class NotAuthenticatedError(AnyskyError, RuntimeError):
     code = "not_authenticated"
 
 
@@ -97,7 +139,7 @@ class TooManySignInsError(TooManyRequestsError):
     code = "too_many_sign_ins"
 
 
-class APIVersionMismatchError(AnyskyError):
+class APIVersionMismatchError(AnyskyError, RuntimeError):
     code = "version_mismatch"
 
 
@@ -109,7 +151,7 @@ class RequestCancelled(AnyskyError):
     code = "request_cancelled"
 
 
-class ApiServerConnectionError(AnyskyError):
+class ApiServerConnectionError(AnyskyError, RuntimeError):
     code = "server_unreachable"
 
 

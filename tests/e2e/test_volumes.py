@@ -56,7 +56,7 @@ with pytest.raises(ValueError, match="there is no folder /no/such"):
 with pytest.raises(ValueError, match="exists with another `use_existing`"):
     sky.volumes.apply(sky.volumes.Volume("mine", "folder"))
 sky.get(sky.volumes.delete(["mine"]))
-with pytest.raises(sky.exceptions.VolumeNotFound):
+with pytest.raises(sky.exceptions.VolumeNotFoundError):
     sky.volumes.delete(["mine"])
 """
     assert regular.run(sys.executable, "-c", script).stdout == f"READY {data.parent}\n"

@@ -10,7 +10,7 @@ from anysky.api.plans import dollars
 from anysky.api.volumes import HOURS_A_MONTH, VolumeInfo
 from anysky.cli import options, output, progress
 from anysky.client import volumes as calls
-from anysky.errors import AnyskyError, InvalidInputError, VolumeNotFound
+from anysky.errors import AnyskyError, InvalidInputError, VolumeNotFoundError
 
 _names_argument = click.argument("names", metavar="[NAME]...", nargs=-1)
 
@@ -105,7 +105,7 @@ def delete(names: tuple[str, ...], everything: bool, purge: bool, yes: bool, is_
         raise InvalidInputError("Name the volumes, or give --all, but not both.")
     found = calls.listed(names)
     if missing := _unmatched(names, found):
-        raise VolumeNotFound(f"There is no volume named {missing[0]}.", "Nothing was deleted.")
+        raise VolumeNotFoundError(f"There is no volume named {missing[0]}.", "Nothing was deleted.")
     chosen = [each for each in found if each.name in names or not each.is_ephemeral]
     if not chosen:
         return output.note("There are no volumes to delete.")

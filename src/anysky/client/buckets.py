@@ -13,7 +13,7 @@ from anysky.api.buckets import BucketInfo, BucketMount, PreparedBuckets
 from anysky.api.trees import TreeEntry
 from anysky.client import endpoint
 from anysky.client.connection import caller, get, path, post
-from anysky.errors import InvalidInputError
+from anysky.errors import StorageSourceError
 from anysky.home import ensure_home
 from anysky.spec.task import TaskSpec
 from anysky.storage.mounts import bucket_specs, local_source
@@ -61,10 +61,10 @@ def check_sources(task: TaskSpec) -> None:
         for each in paths:
             if not (os.path.isfile(each) or os.path.isdir(each)):
                 hint = "Check the path. A relative one starts at the current folder."
-                raise InvalidInputError(f"Cannot upload {each} for {target}: it does not exist.", hint)
+                raise StorageSourceError(f"Cannot upload {each} for {target}: it does not exist.", hint)
         if len({os.path.basename(each) for each in paths}) < len(paths):
             problem = f"Two sources of {target} have the same last name, so they would overwrite each other."
-            raise InvalidInputError(problem, "Give each a mount of its own.")
+            raise StorageSourceError(problem, "Give each a mount of its own.")
 
 
 def prepare(

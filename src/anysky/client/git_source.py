@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from filelock import FileLock
 
 from anysky.client.ignore import git_environment
-from anysky.errors import InvalidInputError
+from anysky.errors import GitError
 from anysky.spec.task import GitSource
 
 _KEEP_REPLACED_SECONDS = 3600
@@ -66,7 +66,7 @@ def checkout(source: GitSource, cache_dir: Path) -> Path:
                     _remove(folder / "draft")
                     _remove(path.rename(folder / "draft"))  # so that none is ever seen half removed
     except OSError as error:
-        raise InvalidInputError(
+        raise GitError(
             f"Cannot check out {git.url} in {folder}: {error.strerror or error}.",
             "Free some space there, or remove that folder.",
         ) from error
@@ -87,7 +87,7 @@ class _Git:
         self._secret = ""
         self.url = os.path.abspath(url) if os.path.exists(url) else url
         if not url or not url.isprintable():
-            raise InvalidInputError("The workdir's url is empty or holds a control character.", "Correct it.")
+            raise GitError("The workdir's url is empty or holds a control character.", "Correct it.")
         if url.lower().startswith(("http://", "https://")):
             self._use_token(url)
         else:
@@ -97,14 +97,14 @@ class _Git:
         try:
             parts = urlsplit(url)
         except ValueError:
-            raise InvalidInputError("The workdir's url has a malformed host.", "Correct it.") from None
+            raise GitError("The workdir's url has a malformed host.", "Correct it.") from None
         host = parts.netloc.rpartition("@")[2]
         self.url = parts._replace(netloc=host).geturl()
         token = os.environ.get("GIT_TOKEN", "").strip() if parts.scheme == "https" else ""
         user, password = unquote(parts.username or ""), unquote(parts.password or "") or token
         self._secret = password or user  # a lone user name is often a token
         if not (user + password).isprintable():
-            raise InvalidInputError(f"The token for {self.url} holds a control character.", "Copy it again.")
+            raise GitError(f"The token for {self.url} holds a control character.", "Copy it again.")
         if self._secret:
             default_user = "x-token-auth" if host == "bitbucket.org" else "x-access-token"
             self._environment |= {"ANYSKY_GIT_USER": user or default_user, "ANYSKY_GIT_PASSWORD": password}
@@ -115,7 +115,7 @@ class _Git:
     def _use_ssh_key(self) -> None:
         key = os.path.expanduser(os.environ.get("GIT_SSH_KEY_PATH", ""))
         if key and not os.path.isfile(key):
-            raise InvalidInputError(
+            raise GitError(
                 "GIT_SSH_KEY_PATH names no file.", "Set it to the path of a private key, or unset it."
             )
         if "GIT_SSH" in os.environ and not key:
@@ -141,7 +141,7 @@ class _Git:
                 capture_output=True,
             )
         except FileNotFoundError:
-            raise InvalidInputError(
+            raise GitError(
                 f"The workdir {self.url} needs git, which is not installed.",
                 "Install git, or give a local folder as the workdir.",
             ) from None
@@ -149,7 +149,7 @@ class _Git:
             cause = done.stderr.decode(errors="replace").strip().partition("\n\n")[0]
             if self._secret:
                 cause = cause.replace(self._secret, "***")
-            raise InvalidInputError(f"Cannot check out {self.url}: {cause}", _hint(cause))
+            raise GitError(f"Cannot check out {self.url}: {cause}", _hint(cause))
         return os.fsdecode(done.stdout).strip()
 
 
@@ -164,7 +164,7 @@ def _resolve(git: _Git, ref: str | None, folder: Path) -> tuple[str | None, str]
     if ref and re.fullmatch(r"[0-9a-fA-F]{40}", ref):
         return None, ref.lower()
     if ref and not ref.isprintable():
-        raise InvalidInputError(f"The workdir's ref {ref!r} holds a control character.", "Correct it.")
+        raise GitError(f"The workdir's ref {ref!r} holds a control character.", "Correct it.")
     names = [f"refs/heads/{ref}", f"refs/tags/{ref}", f"refs/{ref}"] if ref and ref != "HEAD" else ["HEAD"]
     if ref and ref.startswith("refs/"):
         names.insert(0, ref)
@@ -176,7 +176,7 @@ def _resolve(git: _Git, ref: str | None, folder: Path) -> tuple[str | None, str]
             return aliases.get(name, name), objects[name]
     if ref and re.fullmatch(r"[0-9a-fA-F]{4,64}", ref):
         return None, ref.lower()
-    raise InvalidInputError(
+    raise GitError(
         f"{git.url} has no branch, tag or commit named {ref!r}."
         if ref
         else f"{git.url} has no default branch.",
@@ -192,7 +192,7 @@ def _start_from(git: _Git, earlier: Path | None, draft: Path) -> None:
         and len([*earlier.glob(".git/objects/pack/*.pack")]) < _MOST_PACKS
     ):
         shutil.copytree(earlier / ".git", draft / ".git", symlinks=True)
-        with contextlib.suppress(InvalidInputError):
+        with contextlib.suppress(GitError):
             git.run(draft, "cat-file", "-e", "HEAD^{tree}")
             return
         _remove(draft)
@@ -214,12 +214,12 @@ def _fetch(git: _Git, remote_ref: str | None, object_id: str, draft: Path) -> st
         everything = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"]
     try:
         git.run(draft, *fetch, "--depth=1", "--", "origin", *wanted)
-    except InvalidInputError:  # a shortened id, or a server that cannot do it
+    except GitError:  # a shortened id, or a server that cannot do it
         git.run(draft, *fetch, "--", "origin", *everything)
     try:
         found, commit = git.run(draft, "rev-parse", local, f"{local}^{{commit}}").split()
-    except InvalidInputError:
-        raise InvalidInputError(
+    except GitError:
+        raise GitError(
             f"{git.url} has no branch, tag or commit named {remote_ref or object_id!r}.",
             "Push that commit, or correct the workdir's ref.",
         ) from None
@@ -234,7 +234,7 @@ def _fetch(git: _Git, remote_ref: str | None, object_id: str, draft: Path) -> st
         git.run(draft, "submodule", "--quiet", "sync", "--recursive")
         try:
             git.run(draft, *update, "--depth=1")
-        except InvalidInputError:
+        except GitError:
             git.run(draft, *update)
     (draft / ".git" / "FETCH_HEAD").unlink(missing_ok=True)
     return found if remote_ref else object_id

@@ -12,7 +12,7 @@ from anysky.api.records import EventInfo
 from anysky.client import planning, reading, wishes
 from anysky.client.connection import caller, caller_without_config, get, path, post
 from anysky.client.names import matching
-from anysky.errors import NotFoundError, ResourcesUnavailableError
+from anysky.errors import NotFoundError, PoolDoesNotExistError, ResourcesUnavailableError
 from anysky.spec.task import TaskSpec
 
 _POLL_SECONDS = 0.2
@@ -57,7 +57,8 @@ def _apply(name: str, **fields: Any) -> PoolInfo:
 
 def listing(patterns: Sequence[str] = ()) -> list[PoolInfo]:
     known = {each.name: each for each in get(path("job-pools"), list[PoolInfo])}
-    return [known[name] for name in matching(list(known), patterns, "pool", "anysky jobs pool status")]
+    names = matching(list(known), patterns, "pool", "anysky jobs pool status", PoolDoesNotExistError)
+    return [known[name] for name in names]
 
 
 def down(name: str, purge: bool) -> None:

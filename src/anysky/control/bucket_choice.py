@@ -7,7 +7,12 @@ from msgspec.structs import replace
 
 from anysky.api.buckets import BucketMount, Location
 from anysky.api.plans import Offer
-from anysky.errors import AnyskyError, InvalidInputError
+from anysky.errors import (
+    AnyskyError,
+    InvalidConfigError,
+    StorageSourceError,
+    StorageSpecError,
+)
 from anysky.spec.storage import StorageSpec
 from anysky.spec.task import TaskSpec
 from anysky.state.buckets import BucketRecord
@@ -88,12 +93,12 @@ class Chooser:
             mount = replace(mount, read_only=True)
         if found.is_empty and location.path:
             if mount.read_only:
-                raise InvalidInputError(f"There is nothing at {url}.", "Check the path.")
+                raise StorageSourceError(f"There is nothing at {url}.", "Check the path.")
             self._choice.notes.append(f"There is nothing at {url} yet, so {target} starts empty.")
         if found.file is None:
             return mount
         if spec.mode != "COPY":
-            raise InvalidInputError(f"{url} is one file, which cannot be mounted.", "Use `mode: COPY`.")
+            raise StorageSpecError(f"{url} is one file, which cannot be mounted.", "Use `mode: COPY`.")
         name = location.path.rpartition("/")[2] if target.endswith("/") else ""
         return replace(mount, target=target + name, is_one_file=True)
 
@@ -103,7 +108,7 @@ class Chooser:
             self._choice.named.get(name) or await self._recorded(name) or await self._unrecorded(name, spec)
         )
         if spec.store not in (None, named.location.store):
-            raise InvalidInputError(
+            raise StorageSpecError(
                 f"The bucket named {name} is {url_of(named.location)}, not in {spec.store}.",
                 f"Use another name, or first run `anysky storage delete {name}`.",
             )
@@ -114,7 +119,7 @@ class Chooser:
             and name not in self._choice.named
             and mounts.is_read_only(spec, self._config)
         ):
-            raise InvalidInputError(
+            raise StorageSpecError(
                 f"There is no bucket {url_of(named.location)}, and an empty one is of no use to read.",
                 "Check the name and the `store`, or give it a `source` to upload.",
             )
@@ -134,7 +139,7 @@ class Chooser:
         if await self._if_there(record.location):
             return Named(name, record.location, is_new=False)
         if record.state == "ready":
-            raise InvalidInputError(
+            raise StorageSpecError(
                 f"The bucket {record.url} is no longer there.",
                 f"To start again with an empty one, first run `anysky storage delete {name}`.",
             )
@@ -145,7 +150,7 @@ class Chooser:
             return await self._in_shared_bucket(name, shared)
         store = store_named(spec.store, self._config) if spec.store else await self._usual_store(name)
         if store.protocol == "hub":
-            raise InvalidInputError("Hugging Face is only a source.", "Write `source: hf://OWNER/NAME`.")
+            raise StorageSpecError("Hugging Face is only a source.", "Write `source: hf://OWNER/NAME`.")
         region = self._offer.region if self._offer and self._offer.cloud == store.provider else None
         location = Location(store.name, name, region=region)
         if there := await self._if_there(location):
@@ -180,7 +185,7 @@ class Chooser:
             problem = f"The config's `jobs.bucket` is {url}, whose store is not enabled. {error.message}"
             raise NoCredentials(problem, error.hint) from error
         except AnyskyError as error:
-            raise InvalidInputError(f"The config's `jobs.bucket` cannot be used. {error.message}") from error
+            raise InvalidConfigError(f"The config's `jobs.bucket` cannot be used. {error.message}") from error
         return Named(name, found.bucket.location, is_new=found.is_empty)
 
     async def _if_there(self, location: Location) -> Location | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from anysky.errors import InvalidInputError
+from anysky.errors import InvalidConfigError
 from anysky.spec.config_effects import ineffective_keys, refuse_unsafe_keys
 from anysky.spec.config_merge import merge
 from anysky.spec.problems import Report, quoted_key
@@ -176,7 +176,9 @@ def _path_from(variable: str) -> str | None:
     for name in (f"ANYSKY_{variable}", f"SKYPILOT_{variable}"):
         if path := os.environ.get(name):
             if not os.path.exists(os.path.expanduser(path)):
-                raise InvalidInputError(f"{name} names {path}, which does not exist.", "Correct or unset it.")
+                raise InvalidConfigError(
+                    f"{name} names {path}, which does not exist.", "Correct or unset it."
+                )
             return path
     return None
 
@@ -186,7 +188,7 @@ def _load_file(path: FilePath, shape: "Shape | None" = None) -> Config:
 
     report = Report(os.fspath(path))
     data = read_settings(path, shape or CONFIG, report)
-    report.raise_errors()
+    report.raise_errors(InvalidConfigError)
     return Config(data, report.warning_lines())
 
 
@@ -199,12 +201,12 @@ def _read_flag(flag: str, shape: "Shape | None" = None, source: str = "--config"
     key = key.strip()
     if not all(key.split(".")) or key.count(".") > 20:
         hint = "Give a file, or a dotted key and its value, such as shell.strict=true."
-        raise InvalidInputError(f"{source}: {quoted_key(key)} is not a key.", hint)
+        raise InvalidConfigError(f"{source}: {quoted_key(key)} is not a key.", hint)
     report = Report(source)
     try:
         values = parse_documents(text, report)
     except TextError as error:
-        raise InvalidInputError(f"{source} {key}: {error.message}", error.hint) from None
+        raise InvalidConfigError(f"{source} {key}: {error.message}", error.hint) from None
     return _checked(_nested(key, values[0] if values else None), report, shape)
 
 
@@ -213,7 +215,7 @@ def _checked(data: Mapping[str, Any], report: Report, shape: "Shape | None" = No
     from anysky.spec.shapes import Reading
 
     checked: dict[str, Any] = (shape or CONFIG).read(data, (), Reading(report))
-    report.raise_errors()
+    report.raise_errors(InvalidConfigError)
     return checked
 
 

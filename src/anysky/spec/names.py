@@ -2,7 +2,7 @@
 
 import re
 
-from anysky.errors import InvalidInputError
+from anysky.errors import InvalidClusterNameError, InvalidInputError
 from anysky.spec.problems import quoted, quoted_key
 
 MAX_CLUSTER_NAME = 128  # names become folder names and SSH host names
@@ -12,9 +12,9 @@ _TAG_LENGTH = 24
 
 def check_cluster_name(name: str) -> None:
     if len(name) > MAX_CLUSTER_NAME:
-        raise InvalidInputError(f"A cluster's name has at most {MAX_CLUSTER_NAME} characters.")
+        raise InvalidClusterNameError(f"A cluster's name has at most {MAX_CLUSTER_NAME} characters.")
     if not re.fullmatch("[A-Za-z]([A-Za-z0-9._-]*[A-Za-z0-9])?", name):
-        raise InvalidInputError(
+        raise InvalidClusterNameError(
             f"{quoted(name)} cannot be a cluster's name.",
             "Start with a letter, end with a letter or digit, and use only those, '-', '_' and '.' between.",
         )

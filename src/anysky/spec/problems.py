@@ -71,9 +71,9 @@ class Report:
     def warning_lines(self) -> list[str]:
         return [self.describe(problem) for problem in in_file_order(self.warnings)]
 
-    def raise_errors(self) -> None:
+    def raise_errors(self, kind: type[InvalidInputError] = InvalidInputError) -> None:
         if self.errors:
-            raise InvalidInputError("\n".join(map(self.describe, in_file_order(self.errors))))
+            raise kind("\n".join(map(self.describe, in_file_order(self.errors))))
 
     def _place(self, path: KeyPath, key: str | None) -> Place | None:
         """The place of the value, or of the nearest thing around it that the file holds."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from anysky.errors import InvalidInputError
+from anysky.errors import InvalidInputError, InvalidWorkspaceNameError
 from anysky.spec.config import Config
 from anysky.spec.infra import PROVIDER_NAMES, STORAGE_PROVIDER_NAMES
 
@@ -20,7 +20,7 @@ _EVERY_PROVIDER = tuple(dict.fromkeys((*PROVIDER_NAMES, *STORAGE_PROVIDER_NAMES)
 
 def check_workspace_name(name: str) -> None:
     if not re.fullmatch("[a-z][a-z0-9_-]{0,62}", name):
-        raise InvalidInputError(
+        raise InvalidWorkspaceNameError(
             f"{name[:80]!r} cannot be a workspace's name.",
             "Use up to 63 lower-case letters, digits, - and _, and start with a letter.",
         )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from anysky.api.buckets import BucketMount, Grant, Location
-from anysky.errors import AnyskyError, NotFoundError
+from anysky.errors import NotFoundError, StorageError
 from anysky.storage.urls import joined, url_of
 
 Data = bytes | memoryview
@@ -18,19 +18,19 @@ ORIGIN = "anyskyorigin"
 MARK_KEY = ".anysky-bucket"  # the object that holds the mark where a server keeps no tags
 
 
-class Missing(NotFoundError):
+class Missing(StorageError, NotFoundError):
     """The store says that there is no such bucket or object."""
 
 
-class Refused(AnyskyError):
+class Refused(StorageError):
     """The store answered, and did not do it."""
 
 
-class Unanswered(AnyskyError):
+class Unanswered(StorageError):
     """Whether the store did it is unknown."""
 
 
-class NoCredentials(AnyskyError):
+class NoCredentials(StorageError):
     pass
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from anysky.api.buckets import Location
 from anysky.api.caller_variables import tenant_of
-from anysky.errors import AnyskyError, InvalidInputError
+from anysky.errors import AnyskyError, StorageSourceError
 from anysky.storage import azure, gcs, hub, s3
 from anysky.storage.access import Access
 from anysky.storage.azure_logins import AzureLogin
@@ -129,9 +129,9 @@ def _require_server(access: Access) -> None:
         raise NoCredentials("The folder store is on the server's own disk, which is not shared.")
 
 
-def _mistyped(url: str, lack: NoCredentials | None) -> InvalidInputError:
+def _mistyped(url: str, lack: NoCredentials | None) -> StorageSourceError:
     hint = f"If it is private: {lack.one_line}" if lack else "Only a bucket with a `name` is ever created."
-    return InvalidInputError(f"{url} does not exist.", f"Check the spelling. {hint}")
+    return StorageSourceError(f"{url} does not exist.", f"Check the spelling. {hint}")
 
 
 async def _s3_login(store: Store, access: Access) -> S3Login:

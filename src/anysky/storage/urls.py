@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 from msgspec.structs import replace
 
 from anysky.api.buckets import Location
-from anysky.errors import InvalidInputError, NotSupportedError
+from anysky.errors import NotSupportedError, StorageNameError, StorageSourceError
 from anysky.spec.problems import quoted
 from anysky.spec.storage import STORE_OF_SCHEME, store_of_scheme, url_scheme
 
@@ -44,12 +44,12 @@ def parse_url(url: str) -> Location:
     store, rest = store_of_scheme(scheme), url[len(scheme) + 3 :]
     if store is None:
         known = ", ".join(f"{each}://" for each in STORE_OF_SCHEME)
-        raise InvalidInputError(f"{quoted(url.partition('?')[0])} is not a bucket's URL.", f"Use {known}.")
+        raise StorageSourceError(f"{quoted(url.partition('?')[0])} is not a bucket's URL.", f"Use {known}.")
     if store == "hf" and rest.startswith("buckets/"):
         raise NotSupportedError(f"{url}: only Hugging Face's models, datasets and spaces can be read.")
     pattern, form = _FORMS.get(store, (rf"(?P<bucket>{_ANY_NAME})(?P<path>/.*)?", f"{scheme}://BUCKET/PATH"))
     if not (match := re.fullmatch(pattern, rest, re.ASCII)):
-        raise InvalidInputError(f"{quoted(url.partition('?')[0])} is not a bucket's URL.", f"Write {form}.")
+        raise StorageSourceError(f"{quoted(url.partition('?')[0])} is not a bucket's URL.", f"Write {form}.")
     parts = match.groupdict()
     path, revision = parts["path"] or "", parts.get("revision")
     return Location(
@@ -78,14 +78,14 @@ def split_name(name: str) -> tuple[str, str]:
     bucket, _, path = name.partition("/")
     if not re.fullmatch(_ANY_NAME, bucket):
         hint = "Put a URL under `source`." if url_scheme(name) else "Use letters, digits and dashes."
-        raise InvalidInputError(f"{quoted(name)} is not a bucket's name.", hint)
+        raise StorageNameError(f"{quoted(name)} is not a bucket's name.", hint)
     return bucket, _clean(path, name)
 
 
 def check_new_name(location: Location) -> None:
     pattern, rule = _NEW_NAMES.get(location.store, _NEW_S3_NAME)
     if not re.fullmatch(pattern, location.bucket):
-        raise InvalidInputError(
+        raise StorageNameError(
             f"A bucket in {location.store} cannot be named {quoted(location.bucket)}.",
             f"Use {rule}, with a letter or digit at each end.",
         )
@@ -107,5 +107,7 @@ def contains(outer: Location, inner: Location) -> bool:
 def _clean(path: str, whole: str) -> str:
     steps = [step for step in path.split("/") if step not in ("", ".")]
     if ".." in steps or re.search(r"[\x00-\x1f\x7f]", path):
-        raise InvalidInputError(f"{quoted(whole)} has `..` or a control character in its path.", "Remove it.")
+        raise StorageSourceError(
+            f"{quoted(whole)} has `..` or a control character in its path.", "Remove it."
+        )
     return "/".join(steps)

@@ -6,7 +6,7 @@ from anysky.control.desk import refuse_if_on_server
 from anysky.control.pools.reconciler import MOST_FAILURES
 from anysky.control.views import cluster_info
 from anysky.control.world import World
-from anysky.errors import NotFoundError
+from anysky.errors import PoolDoesNotExistError
 from anysky.spec.problems import did_you_mean
 from anysky.state import clusters, pools
 from anysky.state.database import Transaction
@@ -21,7 +21,7 @@ def existing_pool(tx: Transaction, name: str) -> Pool:
     pool = pools.find(tx, name)
     if pool is None:
         hint = did_you_mean(name, [each.name for each in pools.living(tx)])
-        raise NotFoundError(
+        raise PoolDoesNotExistError(
             f"There is no pool named {name}.", hint or "`anysky jobs pool status` lists the pools."
         )
     return pool

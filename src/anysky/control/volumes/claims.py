@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from anysky.errors import InvalidInputError, ResourcesMismatchError, VolumeInUseError, VolumeNotFound
+from anysky.errors import InvalidInputError, ResourcesMismatchError, VolumeInUseError, VolumeNotFoundError
 from anysky.spec.problems import did_you_mean
 from anysky.spec.storage import VolumeMount
 from anysky.spec.task import TaskSpec
@@ -19,7 +19,7 @@ def existing(tx: Transaction, name: str) -> Volume:
     volume = volumes.find(tx, name)
     if volume is None:
         hint = did_you_mean(name, [each.name for each in volumes.listed(tx)])
-        raise VolumeNotFound(
+        raise VolumeNotFoundError(
             f"There is no volume named {name}.",
             hint or "`anysky volumes ls` lists the volumes, and `anysky volumes apply` makes one.",
         )
@@ -65,7 +65,7 @@ def named_by(tx: Transaction, task: TaskSpec) -> list[Volume]:
                 "`anysky volumes apply` makes one that lasts.",
             )
         if volume.state == "deleting":
-            raise VolumeNotFound(f"Volume {volume.name} is being deleted.")
+            raise VolumeNotFoundError(f"Volume {volume.name} is being deleted.")
         if task.num_nodes > 1 and volume.sharing != "any":
             raise ResourcesMismatchError(
                 f"Volume {volume.name} can be used by {volume.sharing} only, "
