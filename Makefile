@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install test test-beds lint simulate demo bench lock
+.PHONY: install test test-beds lint simulate demo bench soak lock
 
 # Compiled here, since commands start slowly where Python is told not to cache bytecode.
 install: $(INSTALLED)
@@ -32,6 +32,9 @@ demo: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: install
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # Needs uv. Keeps the locked versions that still fit; ARGS=--upgrade takes the newest.
 lock:
