@@ -153,7 +153,7 @@ class ListOf(Shape):
     expected = "a list"
 
     def __init__(self, item: Shape, *, non_empty: bool = False) -> None:
-        self._item = item
+        self.item = item
         self._non_empty = non_empty
 
     def fits(self, value: Any) -> bool:
@@ -162,12 +162,12 @@ class ListOf(Shape):
     def _read(self, value: Any, path: KeyPath, reading: Reading) -> Any:
         if self._non_empty and not value:
             return reading.fail(path, "The list is empty. Add an item, or remove the key.")
-        items = [self._item.read(item, (*path, index), reading) for index, item in enumerate(value)]
+        items = [self.item.read(item, (*path, index), reading) for index, item in enumerate(value)]
         # Dropping one item would shift the places of the others.
         return DROPPED if any(item is DROPPED for item in items) else items
 
     def schema(self, takes_variables: bool = False) -> Schema:
-        schema = {"type": "array", "items": self._item.schema(takes_variables)}
+        schema = {"type": "array", "items": self.item.schema(takes_variables)}
         return schema | {"minItems": 1} if self._non_empty else schema
 
 
@@ -177,7 +177,7 @@ class MapOf(Shape):
     expected = "a map of `key: value` pairs"
 
     def __init__(self, item: Shape, *, key: Callable[[str], object] = str, nullable: bool = False) -> None:
-        self._item = item
+        self.item = item
         self._check_key = key
         self._nullable = nullable
 
@@ -194,11 +194,11 @@ class MapOf(Shape):
                 reading.fail(path, one_line(error), key)
                 continue
             empty = item is None and self._nullable
-            entries[key] = None if empty else self._item.read(item, (*path, key), reading)
+            entries[key] = None if empty else self.item.read(item, (*path, key), reading)
         return {key: item for key, item in entries.items() if item is not DROPPED}
 
     def schema(self, takes_variables: bool = False) -> Schema:
-        item = self._item.schema(takes_variables)
+        item = self.item.schema(takes_variables)
         return {"type": "object", "additionalProperties": or_null(item) if self._nullable else item}
 
 
@@ -206,36 +206,36 @@ class Either(Shape):
     """Shapes of different kinds, such as text or a map."""
 
     def __init__(self, *shapes: Shape) -> None:
-        self._shapes = shapes
+        self.shapes = shapes
         self.expected = ", or ".join(shape.expected for shape in shapes)
 
     def fits(self, value: Any) -> bool:
-        return any(shape.fits(value) for shape in self._shapes)
+        return any(shape.fits(value) for shape in self.shapes)
 
     def _read(self, value: Any, path: KeyPath, reading: Reading) -> Any:
-        return next(shape for shape in self._shapes if shape.fits(value)).read(value, path, reading)
+        return next(shape for shape in self.shapes if shape.fits(value)).read(value, path, reading)
 
     def schema(self, takes_variables: bool = False) -> Schema:
-        return {"anyOf": [shape.schema(takes_variables) for shape in self._shapes]}
+        return {"anyOf": [shape.schema(takes_variables) for shape in self.shapes]}
 
 
 class Shorthand(Shape):
     """A shape whose value `expand` rewrites in its long form."""
 
     def __init__(self, shape: Shape, expand: Callable[[Any], Any]) -> None:
-        self._shape = shape
+        self.shape = shape
         self._expand = expand
         self.expected = shape.expected
 
     def fits(self, value: Any) -> bool:
-        return self._shape.fits(value)
+        return self.shape.fits(value)
 
     def _read(self, value: Any, path: KeyPath, reading: Reading) -> Any:
-        value = self._shape.read(value, path, reading)
+        value = self.shape.read(value, path, reading)
         return DROPPED if value is DROPPED else self._expand(value)
 
     def schema(self, takes_variables: bool = False) -> Schema:
-        return self._shape.schema(takes_variables)
+        return self.shape.schema(takes_variables)
 
 
 def one_or_many(item: Shape) -> Either:

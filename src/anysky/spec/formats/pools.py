@@ -44,11 +44,17 @@ def _check_pool_name(name: str) -> None:
 
 _ADDRESS = spelled(split_host, "10.0.0.1", "ubuntu@gpu-box:2222")
 LOGIN_FIELDS = {
-    "user": Field(spelled(_check_user, "ubuntu"), "Default: that of ~/.ssh/config, or your own name."),
-    "port": Field(integer(1, 65535), "Default: that of ~/.ssh/config, or 22."),
-    "identity_file": Field(WORD, "A private key."),
-    "password": Field(TEXT, "The user's password."),
-    "jump_host": Field(spelled(_check_jump_hosts, "me@bastion:22"), "As OpenSSH's ProxyJump."),
+    "user": Field(
+        spelled(_check_user, "ubuntu"),
+        "The account to log in as. Default: that of ~/.ssh/config, or your own name.",
+    ),
+    "port": Field(integer(1, 65535), "The SSH port. Default: that of ~/.ssh/config, or 22."),
+    "identity_file": Field(WORD, "A private key. A relative path starts at this file's folder."),
+    "password": Field(TEXT, "The user's password. It is never shown in listings or errors."),
+    "jump_host": Field(
+        spelled(_check_jump_hosts, "me@bastion:22"),
+        "`[USER@]HOST[:PORT]`, or several with commas, as OpenSSH's `ProxyJump`.",
+    ),
 }
 _HOST = Record({"ip": Field(_ADDRESS, "The host's address, name or alias.", required=True), **LOGIN_FIELDS})
 _HOSTS = ListOf(Either(Shorthand(_ADDRESS, lambda address: {"ip": address}), _HOST), non_empty=True)

@@ -70,50 +70,85 @@ def _check_host_path(path: str) -> None:
 
 
 _SOURCE = spelled(_check_source, "./data", "s3://bucket/path")
-_CACHE_SIZES = ("buffer_size", "vfs_cache_max_size", "vfs_read_ahead", "vfs_read_chunk_size")
 STORE = Scalar("a store's name", {"type": "string", "examples": list(STORES)}, _parse_store)
+_READ_ONLY = Field(BOOL, "Mount the bucket read-only. Default: false.")
 MOUNT_CACHED = Record(
     {
-        "transfers": integer(1),
-        "vfs_read_chunk_streams": integer(0),
-        **dict.fromkeys((*_CACHE_SIZES, "vfs_cache_max_age", "vfs_write_back"), WORD),
-        "read_only": BOOL,
+        "transfers": Field(integer(1), "How many files upload at once. Default: 4."),
+        "vfs_read_chunk_streams": Field(integer(0), "How many chunks of a file are read at once."),
+        "buffer_size": Field(WORD, "The memory buffer for each open file, such as `64M`."),
+        "vfs_cache_max_size": Field(WORD, "The most that the cache may hold, such as `100G`."),
+        "vfs_read_ahead": Field(WORD, "How far to read ahead into the cache, such as `128M`."),
+        "vfs_read_chunk_size": Field(WORD, "The size of the chunks that are read, such as `32M`."),
+        "vfs_cache_max_age": Field(WORD, "How long an unused file stays in the cache, such as `1h`."),
+        "vfs_write_back": Field(WORD, "How long after it is closed a file is uploaded. Default: 1s."),
+        "read_only": _READ_ONLY,
+    }
+)
+_MOUNT = Record(
+    {
+        "read_only": _READ_ONLY,
+        "hf_mount_args": Field(ListOf(TEXT), "Has no effect: `hf://` is always copied."),
     }
 )
 _BUCKET_CONFIG = Record(
     {
-        "mount": Record({"read_only": BOOL, "hf_mount_args": ListOf(TEXT)}),
-        "mount_cached": MOUNT_CACHED,
-        **DISK_FIELDS,
+        "mount": Field(_MOUNT, "Options for `mode: MOUNT`."),
+        "mount_cached": Field(
+            MOUNT_CACHED, "rclone's cache options. They win over `type`, which wins over `data.mount_cached`."
+        ),
+        **{key: Field(shape, "Not supported: use a `gcp-pd` volume.") for key, shape in DISK_FIELDS.items()},
     }
 )
 _PRESETS = ("MODEL_CHECKPOINT_RO", "MODEL_CHECKPOINT_RW", "DATASET_RO", "DATASET_RW")
 BUCKET = Record(
     {
-        "name": Field(WORD, "The bucket, which is created if it is missing."),
-        "source": Field(Either(_SOURCE, ListOf(_SOURCE)), "A bucket's URL, or local paths to upload."),
-        "store": Field(STORE, "Default: that of `source`, or of the task's cloud."),
-        "mode": Field(choice("MOUNT", "COPY", "MOUNT_CACHED"), "Default: MOUNT."),
+        "name": Field(WORD, "A bucket, and optionally a path in it. It is created if it is missing."),
+        "source": Field(
+            Either(_SOURCE, ListOf(_SOURCE)),
+            "The URL of a bucket that exists, or local paths to upload into `name`.",
+        ),
+        "store": Field(
+            STORE, "Where a new bucket is created. Default: the store of `source`, or of the task's cloud."
+        ),
+        "mode": Field(
+            choice("MOUNT", "COPY", "MOUNT_CACHED"), "How the files reach the node. Default: MOUNT."
+        ),
         "persistent": Field(BOOL, "Keep the bucket after the task. Default: true."),
-        "type": Field(choice(*_PRESETS), "A preset for MOUNT_CACHED."),
-        "config": _BUCKET_CONFIG,
+        "type": Field(
+            choice(*_PRESETS),
+            "A preset for `MOUNT_CACHED`. `MODEL_CHECKPOINT_*` reads 16 streams of 32 MB, `DATASET_*` one "
+            "of 8 MB. `_RO` is read-only, and `_RW` uploads 8 or 16 files at once.",
+        ),
+        "config": Field(_BUCKET_CONFIG, "Options for the mount."),
     },
     rule=_bucket_rule,
 )
 FILE_MOUNTS = MapOf(Either(_SOURCE, BUCKET), key=_check_mount_path)
 
 _VOLUME_TYPE = choice(*VOLUME_TYPES)
-_VOLUME_CONFIG = Record(
-    {
-        "storage_class_name": TEXT,
-        "namespace": WORD,
-        "host_path": WORD,
-        "host": WORD,
-        "disk_tier": DISK_FIELDS["disk_tier"],
-        "disk_type": WORD,
-        "cleanup_on_deletion": BOOL,
-        "access_mode": choice("ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"),
-    }
+_VOLUME_LABELS = Field(LABELS, "Labels or tags for the volume.")
+_VOLUME_CONFIG = Field(
+    Record(
+        {
+            "storage_class_name": Field(TEXT, "For `k8s-pvc`: the storage class. Default: the cluster's."),
+            "namespace": Field(WORD, "On Kubernetes: the namespace, which must be that of the pods."),
+            "host_path": Field(WORD, "For `k8s-hostpath` and `folder`: the folder on the host."),
+            "host": Field(WORD, "For a `folder` on `ssh`: its host, if the pool has several."),
+            "disk_tier": Field(
+                DISK_FIELDS["disk_tier"], "A cloud disk's speed. Default: low on AWS, and medium on GCP."
+            ),
+            "disk_type": Field(WORD, "For `gcp-pd`: a type such as `hyperdisk-balanced`."),
+            "cleanup_on_deletion": Field(
+                BOOL, "For `k8s-hostpath`: empty the folder on every node at deletion. Default: false."
+            ),
+            "access_mode": Field(
+                choice("ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"),
+                "For `k8s-pvc`: who may mount it at once. Default: ReadWriteOnce.",
+            ),
+        }
+    ),
+    "Settings that depend on the type.",
 )
 _VOLUME_MOUNT = Record(
     {
@@ -121,9 +156,11 @@ _VOLUME_MOUNT = Record(
         "sub_path": Field(spelled(_check_sub_path, "runs/1"), "The folder within it to mount."),
         "size": Field(SIZE, "The size of a volume that lives as long as the cluster."),
         "host_path": Field(spelled(_check_host_path, "/scratch/$USER"), "A folder of the host, on Slurm."),
-        "mode": Field(choice("ro", "rw"), "Default: ro for a `host_path`, and otherwise rw."),
-        "type": _VOLUME_TYPE,
-        "labels": LABELS,
+        "mode": Field(
+            choice("ro", "rw"), "Read-only or writable. Default: ro for a `host_path`, and otherwise rw."
+        ),
+        "type": Field(_VOLUME_TYPE, "With `size`: the volume's kind. Default: the provider's first."),
+        "labels": _VOLUME_LABELS,
         "config": _VOLUME_CONFIG,
     },
     apart=[("host_path", "name"), ("host_path", "size"), ("name", "size")],
@@ -140,9 +177,9 @@ VOLUME = Record(
         ),
         "type": Field(_VOLUME_TYPE, "A volume's kind, such as k8s-pvc.", required=True),
         "infra": Field(INFRA, "Where the volume is."),
-        "size": SIZE,
-        "use_existing": Field(BOOL, "Adopt a volume that exists instead of creating one."),
-        "labels": LABELS,
+        "size": Field(SIZE, "The volume's size."),
+        "use_existing": Field(BOOL, "Adopt a volume that exists instead of creating one. Default: false."),
+        "labels": _VOLUME_LABELS,
         "config": _VOLUME_CONFIG,
     }
 )

@@ -68,13 +68,20 @@ def _group_rule(header: dict[str, Any]) -> Faults:
 
 _VALUE = _VariableValue("a single value (quote text that starts with [ or {)", ANY_SCALAR)
 _HELD_SECRET = spelled(_check_held_secret, "secrets:HF_TOKEN")
-_MOUNTED_SECRET = MapOf(Record({"mount_path": WORD}), key=_check_held_secret, nullable=True)
+_MOUNTED_SECRET = MapOf(
+    Record({"mount_path": Field(WORD, "Write the secret to this file, and not to a variable.")}),
+    key=_check_held_secret,
+    nullable=True,
+)
 _GIT = Record(
     {
         "url": Field(
             spelled(check_git_url, "https://example.com/repo.git"), "The repository.", required=True
         ),
-        "ref": Field(spelled(check_git_ref, "main"), "A branch, tag or commit."),
+        "ref": Field(
+            spelled(check_git_ref, "main"),
+            "A branch, tag or commit. Default: the repository's default branch.",
+        ),
     }
 )
 _MOMENT = spelled(parse_deadline, "36h", "2030-01-31T09:00Z")
@@ -97,49 +104,65 @@ _FORMER_CONFIG = Shorthand(
 _FIELDS = {
     "name": Field(TEXT, "The task's name in queues."),
     "depends_on": Field(one_or_many(WORD), "The names of the tasks in this file that must succeed first."),
-    "workdir": Field(Either(WORD, _GIT), "A folder or git repository, put in ~/sky_workdir on each node."),
-    "num_nodes": Field(integer(1, MAX_NODES), "Default: 1."),
+    "workdir": Field(
+        Either(WORD, _GIT),
+        "A folder, relative to where you run anysky, or a git repository. "
+        "It is copied to `~/sky_workdir` on each node.",
+    ),
+    "num_nodes": Field(integer(1, MAX_NODES), "The number of nodes. Default: 1."),
     "resources": Field(RESOURCES, "What each node needs."),
     "setup": Field(SCRIPT, "Bash, run on each node at every launch, before `run`."),
-    "run": Field(SCRIPT, "Bash, run on each node."),
+    "run": Field(SCRIPT, "Bash, run on each node. Its exit status is the job's."),
     "max_duration": Field(TIME_LIMIT, "End the job after this long."),
     "max_cost": Field(DOLLARS, "Stop the cluster once it has cost this many US dollars since the launch."),
-    "estimated_duration": Field(TIME_LIMIT, "How long the job takes, undisturbed."),
+    "estimated_duration": Field(
+        TIME_LIMIT, "How long the job takes if nothing interrupts it. Plans and deadlines use it."
+    ),
     "deadline": Field(
         _DEADLINE, "When a managed job must have ended. It then chooses spot or on-demand itself."
     ),
     "envs": Field(
         MapOf(_VALUE, key=check_variable_name, nullable=True),
-        "Variables. One with no value must be given with --env.",
+        "Environment variables. One with no value must be given with `--env`.",
     ),
     "secrets": Field(
         Either(MapOf(_VALUE, key=_check_secret_name, nullable=True), ListOf(_HELD_SECRET)),
-        "Variables that are never shown. One with no value must be given with --secret.",
+        "Variables that are never shown. One with no value must be given with `--secret`.",
     ),
-    "managed_secrets": Field(ListOf(Either(_HELD_SECRET, _MOUNTED_SECRET)), "Secrets that the server holds."),
+    "managed_secrets": Field(
+        ListOf(Either(_HELD_SECRET, _MOUNTED_SECRET)),
+        "Secrets from `anysky secrets set`, by name. Each becomes a variable.",
+    ),
     "file_mounts": Field(
         FILE_MOUNTS, "For each path on the node: a local path, a bucket's URL, or a bucket."
     ),
-    "volumes": Field(VOLUME_MOUNTS, "For each path on the node: a volume."),
+    "volumes": Field(VOLUME_MOUNTS, "For each path on the node: a volume's name, or a map."),
     "service": Field(SERVICE, "Run the task as replicas behind a load balancer."),
     "pool": Field(POOL, "Run the task as workers that take managed jobs."),
     "config": Field(TASK_CONFIG, "Settings for this task alone, and its hooks."),
     "experimental": Field(_FORMER_CONFIG, same_as="config", outdated=True),
-    "event_callback": Field(SCRIPT, "Run when a managed job changes state."),
-    "api_server_access": Field(BOOL, "Give a managed job a token for the server. Default: true."),
+    "event_callback": Field(SCRIPT, "Bash, run on the server whenever a managed job's status changes."),
+    "api_server_access": Field(BOOL, "Has no effect: no job gets a token for the server."),
     "inputs": Field(MapOf(number()), "GB read from each URL or earlier task's output, to estimate egress."),
     "outputs": Field(MapOf(number()), "GB written to each URL, or left under a name for later tasks."),
 }
 _HEADER_FIELDS = {
     "name": Field(TEXT, "The name of the pipeline or job group."),
-    "execution": Field(choice("serial", "parallel"), "A pipeline (the default), or a job group."),
-    "minimize": Field(choice("cost", "time"), "What the tasks are placed for. Default: cost."),
-    "primary_tasks": Field(ListOf(WORD), "The tasks whose end ends the group."),
+    "execution": Field(
+        choice("serial", "parallel"),
+        "`serial` for a pipeline or DAG, `parallel` for a job group. Default: serial.",
+    ),
+    "minimize": Field(choice("cost", "time"), "What the placement of the tasks minimizes. Default: cost."),
+    "primary_tasks": Field(ListOf(WORD), "The tasks whose end ends the group. Default: all."),
     "termination_delay": Field(
         Either(Shorthand(SECONDS, lambda delay: {"default": delay}), MapOf(SECONDS)),
-        "How long the other tasks may then go on: a duration, or durations by task name.",
+        "How long the other tasks may then go on: a duration, or durations by task name, with `default`.",
     ),
-    "inter_connection": Field(BOOL, "Let the group's tasks reach each other."),
+    "inter_connection": Field(
+        BOOL,
+        "Give the group's tasks host names and open ports to each other. "
+        "Default: where the providers allow it.",
+    ),
 }
 
 TASK = Record(
