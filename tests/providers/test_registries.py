@@ -108,7 +108,7 @@ def test_an_empty_password_for_ecr_is_filled_from_the_callers_credentials(tmp_pa
 
     logins, context = [], SimpleNamespace(cache={})
     monkeypatch.setattr(containers, "ask_agent", refusing_machine)
-    monkeypatch.setattr("anysky.providers.aws.sources.may_have_instance_role", lambda _: False)
+    monkeypatch.setattr("anysky.storage.aws_sources.may_have_instance_role", lambda _: False)
     with http.server.HTTPServer(("127.0.0.1", 0), Ecr) as server:
         server.signatures = []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

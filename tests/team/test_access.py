@@ -8,7 +8,6 @@ import uuid
 
 import pytest
 
-from anysky.providers.aws.sources import may_have_instance_role
 from anysky.providers.contract import Account, Context
 from anysky.providers.registry import Providers
 from anysky.server.access.homes import Homes
@@ -17,6 +16,7 @@ from anysky.server.dashboard.door import dashboard_routes
 from anysky.spec.config import Config
 from anysky.state.vault import Vault
 from anysky.state.workspaces import Workspace
+from anysky.storage.aws_sources import may_have_instance_role
 from tests.dashboard.cookies import signed_in
 from tests.team.company import Company, request
 

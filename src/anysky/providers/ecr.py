@@ -1,14 +1,14 @@
 """A login for Amazon's image registry from the caller's AWS credentials, on whichever machine pulls."""
 
 import base64
-import sys
 
 from anysky.agent.engine import Login
 from anysky.providers import registries
-from anysky.providers.aws import failures, sources
+from anysky.providers.aws import failures
 from anysky.providers.aws.api import Connection
 from anysky.providers.batching import Memo
 from anysky.providers.contract import Account, Context, GroupSpec
+from anysky.storage import aws_sources
 
 _KEPT_SECONDS = 3600  # of the twelve hours that a token lasts
 _OPERATION = "GetAuthorizationToken"
@@ -22,14 +22,14 @@ async def login_for(group: GroupSpec, account: Account, context: Context) -> Log
     if (server := registries.registry_of(image)) != given.address.partition("/")[0]:
         return None
     memo: Memo = context.cache.setdefault("ecr-tokens", Memo())
-    key = (sources.fingerprint(account.variables), region)
+    key = (aws_sources.fingerprint(account.variables), region)
     username, password = await memo.get(key, _KEPT_SECONDS, lambda: _token(account.variables, region))
     return {"server": server, "username": username, "password": password}
 
 
 async def _token(variables: dict[str, str], region: str) -> tuple[str, str]:
-    has_role = sys.platform == "linux" and sources.may_have_instance_role(variables)
-    if not (has_role or sources.has_sign_of_credentials(variables)):
+    has_role = aws_sources.is_on_ec2(variables)
+    if not (has_role or aws_sources.has_sign_of_credentials(variables)):
         raise failures.no_credentials()
     reply = await Connection(variables, has_role).region(region).call(_OPERATION, service="ecr")
     try:

@@ -5,13 +5,13 @@ import configparser
 import hashlib
 import hmac
 import re
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from anysky.errors import AnyskyError
+from anysky.storage import aws_sources
 from anysky.storage.access import Access, Headers
 from anysky.storage.bucket import NoCredentials
 from anysky.storage.stores import Store
@@ -91,26 +91,29 @@ class S3Login:
 
 def _aws_chain(variables: dict[str, str]) -> Callable[[], Key]:
     """The very chain that launches use: profiles, SSO, helpers and roles."""
-    from anysky.providers.aws import sources
-
-    # Only Linux tells whether it is on EC2, and elsewhere the metadata address takes seconds to stay silent.
-    has_role = sys.platform == "linux" and sources.may_have_instance_role(variables)
-    if not (has_role or sources.has_sign_of_credentials(variables)):
-        raise NoCredentials("There are no AWS credentials.", "Run `aws configure`.")
+    has_role = aws_sources.is_on_ec2(variables)
+    if not (has_role or aws_sources.has_sign_of_credentials(variables)):
+        raise _no_aws_credentials()
     try:
-        from anysky.providers.aws.session import Sdk
+        from anysky.storage.aws_logins import AwsLogin
     except ImportError as error:
         raise NoCredentials("The AWS SDK is not installed.", "Run: pip install 'anysky[aws]'") from error
-    sdk = Sdk(variables, has_role)
+    chain = AwsLogin(variables, has_role)
 
     def key() -> Key:
         try:
-            login = sdk.login()
+            login = chain.current()
         except AnyskyError as error:
             raise NoCredentials(f"Cannot sign in to AWS: {error.message}.", error.hint) from error
+        if login is None:
+            raise _no_aws_credentials()
         return Key(login.access_key, login.secret_key, login.token)
 
     return key
+
+
+def _no_aws_credentials() -> NoCredentials:
+    return NoCredentials("There are no AWS credentials.", "Run `aws configure`.")
 
 
 def _section(access: Access, path: str, profile: str) -> dict[str, str]:

@@ -5,9 +5,10 @@ import functools
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from anysky.providers.aws import failures, sources
+from anysky.providers.aws import failures
 from anysky.providers.batching import Batcher, Lane, Memo, in_thread
 from anysky.providers.errors import CredentialsError, NotReached, ProviderError, RateLimited
+from anysky.storage import aws_sources
 
 if TYPE_CHECKING:
     from anysky.providers.aws.session import Sdk
@@ -23,7 +24,7 @@ _IDENTITY_SECONDS = 24 * 3600
 class Connection:
     """Lasts until the credentials' sources change, or AWS rejects what came from them."""
 
-    def __init__(self, variables: sources.Variables, asks_instance: bool) -> None:
+    def __init__(self, variables: aws_sources.Variables, asks_instance: bool) -> None:
         self._variables = variables
         self._asks_instance = asks_instance
         self._regions: dict[str, Region] = {}
@@ -33,8 +34,8 @@ class Connection:
     async def sdk(self) -> "Sdk":
         return await self.memo.get("sdk", float("inf"), lambda: in_thread(self._load_sdk))
 
-    async def login(self) -> failures.Login:
-        async def renew() -> failures.Login:
+    async def login(self) -> aws_sources.Login:
+        async def renew() -> aws_sources.Login:
             try:
                 return await in_thread((await self.sdk()).login)
             except ProviderError:

@@ -22,7 +22,6 @@ from anysky.providers.aws import (
     markets,
     placement,
     reservations,
-    sources,
     tagged,
 )
 from anysky.providers.aws.api import Connection, Item
@@ -46,6 +45,7 @@ from anysky.providers.errors import BadRequest, ProviderError
 from anysky.providers.live_prices import LivePrices, may_ask_for_prices
 from anysky.providers.volumes import Volumes
 from anysky.spec.resources import Autostop, ResourceSpec
+from anysky.storage import aws_sources
 
 _ROLE_NOTE = ("aws", "instance-role")
 _KEPT_CONNECTIONS = 16
@@ -71,8 +71,8 @@ class Aws(Provider):
     async def check(self) -> None:
         self._require_compute()
         variables, notebook = self.account.variables, self.context.notebook
-        may_have_role = sources.may_have_instance_role(variables)
-        if not (may_have_role or sources.has_sign_of_credentials(variables)):
+        may_have_role = aws_sources.may_have_instance_role(variables)
+        if not (may_have_role or aws_sources.has_sign_of_credentials(variables)):
             raise failures.no_credentials()
         self._connections.clear()
         connection = self._held = Connection(variables, asks_instance=may_have_role)
@@ -257,13 +257,13 @@ class Aws(Provider):
         if self._held is not None:
             return self._held
         variables, kept = self.account.variables, self._connections
-        key = sources.fingerprint(variables)
+        key = aws_sources.fingerprint(variables)
         if key not in kept or kept[key].is_spent:
             has_role = await self.context.notebook.get(*_ROLE_NOTE) is not None
-            if not (has_role or sources.has_sign_of_credentials(variables)):
+            if not (has_role or aws_sources.has_sign_of_credentials(variables)):
                 raise failures.no_credentials()
             if key not in kept or kept[key].is_spent:  # unless another call was quicker
-                kept[key] = Connection(variables, has_role and sources.may_have_instance_role(variables))
+                kept[key] = Connection(variables, has_role and aws_sources.may_have_instance_role(variables))
         self._held = kept[key] = kept.pop(key)
         if len(kept) > _KEPT_CONNECTIONS:
             del kept[next(iter(kept))]

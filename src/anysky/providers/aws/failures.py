@@ -1,7 +1,6 @@
 """What AWS's errors mean. The codes are those of the EC2 API reference; the service model lists none."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 from anysky.providers.errors import (
@@ -16,8 +15,8 @@ from anysky.providers.errors import (
     Scope,
     UnknownOutcome,
 )
+from anysky.storage.aws_sources import RENEW
 
-RENEW = "Renew them, for example with `aws sso login`; anysky needs no restart."
 POLICY = "docs/providers/aws.md gives the IAM policy that anysky needs."
 
 _DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
@@ -41,15 +40,6 @@ _REFUSALS: list[tuple[str, type[ProviderError], Scope]] = [
 ]
 
 
-@dataclass(frozen=True)
-class Login:
-    access_key: str
-    secret_key: str = field(repr=False)
-    token: str | None = field(repr=False)
-    method: str
-    region: str  # the profile's, for calls that belong to none
-
-
 class Forbidden(CredentialsError):
     """Good credentials, but a policy says no. Policies often differ by region."""
 
@@ -71,13 +61,6 @@ def no_credentials() -> CredentialsError:
         "no AWS credentials were found",
         "Run `aws configure` or `aws sso login`, or set AWS_PROFILE. `anysky check` finds an instance role.",
     )
-
-
-def unusable_credentials(error: Exception) -> CredentialsError:
-    text = " ".join(str(error).split())
-    if re.search("expired|Error loading SSO Token|reauthenticate", text, re.IGNORECASE):
-        return CredentialsError(f"the AWS credentials have expired ({text})", RENEW)
-    return CredentialsError(f"the AWS credentials cannot be loaded: {text}")
 
 
 def unanswered(operation: str, cause: str) -> ProviderError:

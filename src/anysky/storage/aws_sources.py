@@ -4,9 +4,12 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 Variables = Mapping[str, str]
+
+RENEW = "Renew them, for example with `aws sso login`; anysky needs no restart."
 
 _NAMING_A_SOURCE = (
     *("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
@@ -14,6 +17,15 @@ _NAMING_A_SOURCE = (
 )
 # What Nitro and Xen instances say about themselves.
 _EC2_MARKS = {"/sys/class/dmi/id/sys_vendor": b"Amazon EC2", "/sys/hypervisor/uuid": b"ec2"}
+
+
+@dataclass(frozen=True)
+class Login:
+    access_key: str
+    secret_key: str = field(repr=False)
+    token: str | None = field(repr=False)
+    method: str
+    region: str  # the profile's, for calls that belong to none
 
 
 def user_path(variables: Variables, path: str) -> str:
@@ -41,6 +53,11 @@ def may_have_instance_role(variables: Variables) -> bool:
     if variables.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or sys.platform != "linux":
         return True
     return any(_content(path).startswith(mark) for path, mark in _EC2_MARKS.items())
+
+
+def is_on_ec2(variables: Variables) -> bool:
+    """For where nobody has asked for a search, which must not take seconds. Only Linux can tell."""
+    return sys.platform == "linux" and may_have_instance_role(variables)
 
 
 def fingerprint(variables: Variables) -> bytes:
