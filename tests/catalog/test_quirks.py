@@ -143,6 +143,15 @@ def test_vast_sizes_regions_and_placeholder_spot_prices(offers):
     assert not offers("vast", rows, ",GpuInfo", gpus="A100:2", use_spot=True)
 
 
+def test_rows_that_differ_only_in_gpu_info_are_one_machine_unless_it_changes_the_model(offers):
+    rows = [
+        f"1x-A100_SXM4-32-65536,A100,1,32,64,{price},,{region},,{{'TotalGpuMemoryInMiB': {mib}}}"
+        for price, region, mib in [(1, "CZ", 81920), (0.9, "US", 40960), (2, "CZ", 81000)]
+    ]
+    for gpus, expected in {"A100:1": ("US", 0.9), "A100-80GB:1": ("CZ", 2)}.items():
+        assert [(o.region, o.hourly_cost) for o in offers("vast", rows, ",GpuInfo", gpus=gpus)] == [expected]
+
+
 def test_runpod_memory_is_not_the_cards_and_a_zone_has_one_region(offers):
     rows = ["2x,L4,2,8,48,1,,NO,EU-SE-1", "2x,L4,2,8,48,1,,SE,EU-SE-1", "1x,L4,1,8,50,1,,SE,EU-SE-1"]
     assert [(o.infra, o.memory_gb) for o in offers("runpod", rows, gpus="L4:2")] == [

@@ -108,7 +108,14 @@ def test_an_accounts_zone_name_is_planned_on_its_region():
             "`accelerators: H100:1`: h100 on alpha/us-east, $7.00",
         ),
         ({"region": "us-esat"}, "region", "did you mean us-east?", "`region: us-east`"),
-        ({"zone": "aa"}, "zone", "no prices for a zone aa", "in another zone"),
+        ({"region": "mars"}, "region", "region mars, only for eu-west, us-east", "in another region"),
+        ({"zone": "aa"}, "zone", "no prices for zone aa", "in another zone"),
+        (
+            {"gpus": "T4:1", "instance_type": "small", "accelerator_args": {"tpu_vm": False}},
+            "accelerator_args",
+            "remove `tpu_vm: false` and `instance_type`",
+            "asking only for the accelerators: t4",
+        ),
         ({"instance_type": "meduim"}, "instance_type", "did you mean medium?", "`instance_type: medium`"),
         (
             {"instance_type": "t4", "gpus": "L4:1"},
@@ -187,6 +194,11 @@ def test_unavailable_clouds_are_rejections_and_never_offers():
 def test_an_unknown_cloud_and_no_cloud_at_all_are_explained():
     assert "did you mean alpha?" in plan(CLOUDS, cloud="alhpa").explanation()
     assert "no provider is set up" in plan([]).explanation()
+
+
+def test_an_accelerator_that_resembles_none_points_to_the_list():
+    assert "no MYGPU (`anysky gpus list --all` has the names)" in plan(CLOUDS, "MYGPU:1").explanation()
+    assert plan(CLOUDS, "tpu-v2-8:1").rejected[0].reason == "no tpu-v2-8"
 
 
 def test_explain_groups_clouds_that_share_a_reason():

@@ -12,7 +12,7 @@ from anysky.catalog.price_list import PriceList, read_price_list
 from anysky.version import __version__
 
 # Raise this whenever importing the same file would give another result.
-_FORMAT = 3
+_FORMAT = 4
 _MOST_INDEXES = 100
 
 Stamp = tuple[int, ...]

@@ -96,8 +96,7 @@ class _RowReader:
         self._price_cells = self._getter(("Price", "SpotPrice"))
         vital = ("AcceleratorName", "AcceleratorCount", "AvailabilityZone", *_REQUIRED)
         self._fewest_cells = 1 + max(table.columns.get(column_key(title), 0) for title in vital)
-        self._prices_by_cells: dict[tuple[str, ...], bytearray] = {}
-        self._listings: dict[Machine, tuple[Listing, bytearray]] = {}
+        self._listings: dict[tuple[str, ...], tuple[Listing, bytearray]] = {}
         self._place_by_cells: dict[tuple[str, ...], int] = {}
         self._places: dict[Place, int] = {}
         self._price = functools.lru_cache(maxsize=256)(self._parse_price)
@@ -117,12 +116,10 @@ class _RowReader:
         if place is None:
             place = self._places.setdefault(_place(*place_cells), len(self._places))
             self._place_by_cells[place_cells] = place
-        prices = self._prices_by_cells.get(machine_cells)
-        if prices is None:
-            listing = self._listing(line, machine_cells)
-            prices = self._listings.setdefault(listing.machine, (listing, bytearray()))[1]
-            self._prices_by_cells[machine_cells] = prices
-        prices += PRICE_LAYOUT.pack(place, on_demand, spot)
+        known = self._listings.get(machine_cells)
+        if known is None:
+            known = self._listings[machine_cells] = (self._listing(line, machine_cells), bytearray())
+        known[1].extend(PRICE_LAYOUT.pack(place, on_demand, spot))
 
     def finish(self) -> tuple[list[Listing], list[Place]]:
         for listing, prices in self._listings.values():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from anysky.catalog import gcp
 from anysky.catalog.clouds import capabilities_of
@@ -44,10 +44,10 @@ def read_price_list(cloud: str, path: Path) -> PriceList:
 
 def price_list_of(cloud: str, listings: Listings) -> PriceList:
     machines = [corrected(cloud, listing) for listing in listings.listings]
-    whole = gcp.whole_machines(machines) if cloud == "gcp" else machines
-    nameless = {machine for machine in whole if not machine.instance_type}
+    whole = gcp.whole_machines(_merged(machines)) if cloud == "gcp" else _merged(machines)
+    nameless = {machine.with_prices(()) for machine in whole if not machine.instance_type}
     for machine, listing in zip(machines, listings.listings, strict=True):
-        if not machine.instance_type and machine in nameless:
+        if not machine.instance_type and machine.with_prices(()) in nameless:
             cause = f"no InstanceType is known to host {machine.accelerator}:{machine.count:g}"
             listings.skipped.add(listing.line, cause, count=len(list(machine.prices())))
     corrected_places = [corrected_place(cloud, place) for place in listings.places]
@@ -58,6 +58,14 @@ def price_list_of(cloud: str, listings: Listings) -> PriceList:
     # At one price the planner takes the first: the larger machine, then the later generation.
     priced.sort(key=lambda m: (m.cpus or 0, m.memory_gb or 0, m.instance_type), reverse=True)
     return PriceList(priced, list(places), listings.rows, listings.skipped, listings.ends_mid_row)
+
+
+def _merged(machines: Sequence[Machine]) -> list[Machine]:
+    """Only once corrected: on Vast, nothing but `GpuInfo` tells a 40 GB A100 from an 80 GB one."""
+    prices: dict[Machine, list[bytes]] = {}
+    for machine in machines:
+        prices.setdefault(machine.with_prices(()), []).append(machine.packed_prices)
+    return [structs.replace(machine, packed_prices=b"".join(parts)) for machine, parts in prices.items()]
 
 
 def _with_usable_prices(machine: Machine, renumbered: Sequence[int]) -> Machine:

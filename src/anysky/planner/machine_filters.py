@@ -20,6 +20,9 @@ Machines = Sequence[Machine]
 
 
 def suitable_machines(machines: Machines, spec: ResourceSpec) -> Machines:
+    if spec.accelerator_args.get("tpu_vm") is False:
+        keys = "`tpu_vm: false`" + (" and `instance_type`" if spec.instance_type else "")
+        raise RuledOut("accelerator_args", f"anysky rents TPU VMs, not TPU nodes: remove {keys}")
     if spec.instance_type:
         machines = _of_type(machines, spec.instance_type)
     if spec.accelerators:
@@ -28,8 +31,6 @@ def suitable_machines(machines: Machines, spec: ResourceSpec) -> Machines:
         machines = [machine for machine in machines if not machine.attached]
     else:
         machines = _without_accelerators(machines, cloud_is_named=spec.cloud is not None)
-    if spec.accelerator_args.get("tpu_vm") is False:
-        raise RuledOut("accelerator_args", "only TPU VMs are offered, not TPU nodes: remove `tpu_vm: false`")
     machines = _of_size(machines, spec)
     if spec.local_disk:
         machines = _with_local_disk(machines, spec.local_disk)
@@ -61,8 +62,7 @@ def _with_accelerators(machines: Machines, wanted: AcceleratorSpec, spare_allowe
         has = some_of(sorted(names)) or "no accelerator"
         raise RuledOut("accelerators", f"{machines[0].instance_type} has {has}, not {label}")
     if not of_model:
-        hint = "" if wanted.memory or label in MODELS else did_you_mean(label, names | MODELS.keys())
-        raise RuledOut("accelerators", f"no {label}{hint}")
+        raise RuledOut("accelerators", f"no {label}{'' if wanted.memory else _spelling_hint(label, names)}")
     of_variant = _of_variant(of_model, variant_of(wanted.name or ""))
     if not of_variant:
         raise RuledOut("accelerators", f"has {label}, but not as {wanted.name}")
@@ -72,8 +72,16 @@ def _with_accelerators(machines: Machines, wanted: AcceleratorSpec, spare_allowe
     if not found:
         *others, last = (f"{count:g}" for count in sorted({machine.count for machine in of_variant}))
         counts = f"{', '.join(others)} or {last}" if others else last
+        label = label if len(of_variant) == len(of_model) else wanted.label
         raise RuledOut("accelerators", f"{label} comes {counts} to a machine, not {wanted.count:g}")
     return found
+
+
+def _spelling_hint(label: str, listed: set[str]) -> str:
+    if label in MODELS:
+        return ""
+    where_to_look = "" if label.startswith("tpu-") else " (`anysky gpus list --all` has the names)"
+    return did_you_mean(label, listed | MODELS.keys()) or where_to_look
 
 
 def _of_variant(machines: Machines, variant: str | None) -> Machines:

@@ -81,8 +81,11 @@ def _allowed_places(market: PricedMarket, spec: ResourceSpec) -> dict[int, Place
     if spec.region:
         places = {index: place for index, place in places.items() if same_region(spec.region, place.region)}
         if not places:
-            hint = did_you_mean(spec.region, {place.region for place in market.places})
-            raise RuledOut("region", f"no prices for a region {spec.region}{hint}")
+            regions = sorted({place.region for place in market.places})
+            # With no cloud named, a list for each would keep their reasons from sharing a line.
+            others = f", only for {some_of(regions)}" if spec.cloud else ""
+            hint = did_you_mean(spec.region, regions) or others
+            raise RuledOut("region", f"no prices for region {spec.region}{hint}")
     if spec.zone:
         zone = market.zone_aliases.get(folded(spec.zone), spec.zone)
         places = _in_zone(places, zone, market.zones_named_per_account)
@@ -106,7 +109,7 @@ def _in_zone(places: dict[int, Place], zone: str, named_per_account: bool) -> di
     if not found:
         zones = {place.zone for place in places.values() if place.zone}
         hint = did_you_mean(zone, zones) if zones else " (its prices name no zones)"
-        raise RuledOut("zone", f"no prices for a zone {zone}{hint}")
+        raise RuledOut("zone", f"no prices for zone {zone}{hint}")
     return found
 
 

@@ -72,7 +72,8 @@ class _Neighbours:
         if not found and (bare, 1) != (self._spec, self._num_nodes):
             # Several requirements are in the way, so start again from the one that matters most.
             again = _Neighbours(bare, 1, self._markets, self._named)
-            only = "the accelerators on one node" if bare.accelerators else "one default machine"
+            on_one = " on one node" if self._num_nodes > 1 else ""
+            only = f"the accelerators{on_one}" if bare.accelerators else "one default machine"
             yield from again._first(f"asking only for {only}", {})
             if again._best({}) is None:
                 yield from ((f"{change} and nothing else", offer) for change, offer in again._accelerators())

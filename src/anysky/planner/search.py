@@ -61,7 +61,7 @@ def _refusal(can: Capabilities, spec: ResourceSpec, num_nodes: int) -> RuledOut 
     in_container = spec.docker_image or any(image.startswith("docker:") for image in spec.image_id.values())
     stop_hint = "use `--down`, or `down: true`" if can.autodown else "remove `autostop`"
     checks = (
-        (spec.use_spot and not can.spot, "use_spot", "no spot machines"),
+        (spec.use_spot and not can.spot, "use_spot", "no spot machines that anysky can rent"),
         (num_nodes > 1 and not can.multi_node, "num_nodes", "cannot run a task on several nodes"),
         (spec.ports and not can.ports, "ports", "cannot open ports"),
         (in_container and not can.docker_images, "image_id", "cannot run Docker images"),
