@@ -19,7 +19,6 @@ else:
         "version",
         "volumes",
     )
-    _NOT_BUILT = ("batch",)
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
@@ -28,10 +27,7 @@ else:
             public = __getattr__("_public")
             if name == "__all__" or name in public.__all__:
                 return getattr(public, name)
-        if name in _NOT_BUILT:
-            raise AttributeError(
-                f"This version of anysky has no {name}; docs/skypilot.md lists the differences."
-            )
+            raise __import__("anysky.spec.left_out", fromlist=["absence"]).absence(name)
         raise AttributeError(f"module 'anysky' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -47,7 +47,6 @@ from anysky.client.team_sdk import (
     set_preferred_workspace,
 )
 from anysky.optimizer import Optimizer
-from anysky.spec.config import Config
 from anysky.spec.sdk import (
     Dag,
     DagExecution,
@@ -73,6 +72,7 @@ from anysky.spec.sdk.clouds import (
     Docker,
     Fluidstack,
     Hyperbolic,
+    K8s,
     Kubernetes,
     Lambda,
     Local,
@@ -89,7 +89,8 @@ from anysky.spec.sdk.clouds import (
     Vsphere,
     Yotta,
 )
-from anysky.spec.sdk.policy import AdminPolicy, MutatedUserRequest, UserRequest
+from anysky.spec.sdk.policy import AdminPolicy, AdminPolicyRequestName, MutatedUserRequest, UserRequest
+from anysky.spec.sdk.policy import PolicyConfig as Config
 
 __all__ = [
     "AWS",
@@ -100,6 +101,7 @@ __all__ = [
     "SCP",
     "SSH",
     "AdminPolicy",
+    "AdminPolicyRequestName",
     "Azure",
     "Cloud",
     "ClusterHandle",
@@ -113,6 +115,7 @@ __all__ = [
     "Fluidstack",
     "Hyperbolic",
     "JobStatus",
+    "K8s",
     "Kubernetes",
     "Lambda",
     "Local",

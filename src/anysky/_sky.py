@@ -7,6 +7,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any
 
 import anysky
 
@@ -27,6 +28,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "optimizer": ("Optimizer", "OptimizeTarget"),
     "resources": ("Resources",),
     "server.common": ("RequestId",),
+    "server.requests.request_names": ("AdminPolicyRequestName",),
     "skylet.job_lib": ("JobStatus",),
     "status_lib": ("ClusterStatus",),
     "task": ("Task",),
@@ -71,6 +73,11 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         _furnish(module, module.__name__.removeprefix("sky."))
 
 
+def _list_accelerators(*args: Any, **kwargs: Any) -> object:
+    """Gives a request id, where `sky.list_accelerators` gives the answer."""
+    return anysky.RequestId.resolved(anysky.list_accelerators(*args, **kwargs))
+
+
 def _whole(name: str) -> object:
     if name in _WHOLE:
         return pkgutil.resolve_name(_WHOLE[name])
@@ -90,6 +97,8 @@ def _look_up(module: ModuleType, name: str) -> Callable[[str], object]:
     def attribute(wanted: str) -> object:
         if f"{name}.{wanted}".lstrip(".") in _KNOWN:
             return importlib.import_module(f"{module.__name__}.{wanted}")
+        if (name, wanted) == ("client.sdk", "list_accelerators"):
+            return _list_accelerators
         if wanted in ours:
             return getattr(anysky, ours[wanted])
         if whole := _whole(name):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from anysky.client import planning
-from anysky.errors import NotSupportedError
+from anysky.spec import left_out
 from anysky.spec.sdk import Dag, OptimizeTarget, Resources
 
 
@@ -18,8 +18,7 @@ class Optimizer:
         all_clouds: bool = False,
     ) -> Dag:
         """Prints the plan to standard error, unless `quiet`. `minimize` defaults to the Dag's own."""
-        if blocked_resources:
-            raise NotSupportedError("blocked_resources is not supported.", "List the resources to allow.")
+        left_out.refuse(blocked_resources=blocked_resources)
         plan = planning.optimize(dag, minimize, all_clouds)
         if not quiet:
             from anysky.cli.plan_table import print_plan

@@ -90,7 +90,7 @@ def test_a_variable_changed_after_loading_decides_the_mount(user):
 def test_plans_and_prices():
     task = sky.Task().set_resources(sky.Resources(accelerators="H100:8"))
     best = sky.get(sky.optimize(task, all_clouds=True)).tasks[0].offers[0]
-    listed = sky.get(sky.list_accelerators(name_filter="H100", quantity_filter=8))["H100"]
+    listed = sky.list_accelerators(name_filter="^H100$", quantity_filter=8)["H100"]
     assert best.hourly_cost == min(offer.price for offer in listed if offer.price)
 
 

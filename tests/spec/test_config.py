@@ -123,7 +123,9 @@ def test_the_servers_own_file_comes_back_without_notes_or_secrets(write):
 def test_keys_with_no_effect_get_a_note_or_an_error():
     data = {"shell": {"strict": True}, "lambda": {"vpc_name": "v"}, "ssh": {"pod_config": {"a": 1}}}
     assert ineffective_keys(data | {"active_workspace": "default"}, ["local"]) == []
-    assert ineffective_keys(data, ["ssh"]) == ["Config: `ssh.pod_config` has no effect yet."]
+    assert ineffective_keys(data, ["ssh"]) == [
+        "Config: `ssh.pod_config` has no effect: a pool's hosts are used directly, with no Kubernetes."
+    ]
     with pytest.raises(NotSupportedError, match=r"lambda\.vpc_name"):
         ineffective_keys(data, ["lambda"])
     assert ineffective_keys({"admin_policy": "a.B", "db": "x", "workspaces": {"team": {}}}, []) == []

@@ -10,7 +10,7 @@ from anysky.api.plans import Plan
 from anysky.api.records import ClusterInfo
 from anysky.api.team import DEFAULT_WORKSPACE
 from anysky.spec.resources import Autostop
-from anysky.spec.task import TaskSpec
+from anysky.spec.task import Objective, TaskSpec
 
 
 class Caller(Struct, frozen=True):
@@ -52,6 +52,7 @@ class PreviewCall(Call, kw_only=True):
     all_clouds: bool = False
     retry_until_up: bool = False
     clone_disk_from: str | None = None
+    minimize: Objective = "cost"
 
 
 class Preview(Struct):
@@ -86,6 +87,7 @@ class LaunchWish(ExecWish, kw_only=True):
     no_setup: bool = False
     fast: bool = False
     clone_disk_from: str | None = None
+    minimize: Objective = "cost"
 
 
 class StartWish(Wish, kw_only=True):

@@ -70,16 +70,10 @@ def status(
 @click.option("--server-logs", is_flag=True, help="Print the server's own log instead.")
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="Start with the last N lines.")
 @click.option("--follow/--no-follow", default=True, help="Keep printing. This is the default.")
-@click.option("-l", "--log-path", hidden=True)
+@options.left_out_option("-l", "--log-path")
 @options.unused_config_option
-def logs(
-    request_id: str | None, server_logs: bool, tail: int | None, follow: bool, log_path: str | None
-) -> None:
+def logs(request_id: str | None, server_logs: bool, tail: int | None, follow: bool) -> None:
     """Print what has happened for a request, by default the latest. Exits with 1 if it failed."""
-    if log_path:
-        raise NotSupportedError(
-            "The server gives out no files by path.", "Name a request, or use --server-logs."
-        )
     if server_logs and endpoint.remote():
         raise NotSupportedError(
             "A team server's log is on its own machine.", "An administrator's `anysky debug-dump` has it."

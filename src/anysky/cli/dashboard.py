@@ -3,12 +3,14 @@
 import click
 
 from anysky.api.calls import DashboardPage
+from anysky.cli import options
 from anysky.cli.output import note
 from anysky.client import dashboard as opening
 
 
 @click.command()
 @click.option("--print-url", is_flag=True, help="Print a URL that signs you in, and open nothing.")
+@options.unused_config_option
 def dashboard(print_url: bool) -> None:
     """Open the dashboard in your browser."""
     show("", print_url)

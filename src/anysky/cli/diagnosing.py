@@ -66,7 +66,7 @@ def _share(used: int | None, total: int | None) -> str:
     "--recent-minutes", type=click.FloatRange(0, 1e7), help="All that was active in so long. Default: 60."
 )
 @click.option("--output", "file", metavar="FILE", help="The zip file to write.")
-@click.option("--async", is_flag=True, hidden=True, expose_value=False)
+@options.unused_async_option
 def debug_dump(
     requests: tuple[str, ...],
     clusters: tuple[str, ...],

@@ -10,7 +10,6 @@ from anysky.api.managed import JobsPreview
 from anysky.cli import job_streams, options, output
 from anysky.cli.progress import Progress
 from anysky.cli.task_options import TakesCommand, job_from_command_line, task_options
-from anysky.errors import NotSupportedError
 from anysky.spec.resources import JobRecovery, ResourceSpec
 
 
@@ -30,7 +29,7 @@ from anysky.spec.resources import JobRecovery, ResourceSpec
 @options.minimize_option
 @click.option("-p", "--pool", help="Run on a worker of this pool.")
 @click.option("--num-jobs", type=click.IntRange(1), default=1, metavar="N", help="Submit N copies.")
-@click.option("--job-group", hidden=True)
+@options.left_out_option("--job-group")
 @click.option("--no-job-group", is_flag=True, hidden=True, expose_value=False)  # no job joins one
 @click.option("-d", "--detach-run", is_flag=True, help="Return once the job is submitted.")
 @options.stacked(options.async_option, options.yes_option, options.config_option, options.workspace_option)
@@ -73,11 +72,6 @@ def _check(entry: tuple[str, ...], flags: dict[str, Any]) -> None:
         raise click.UsageError("--cluster is another spelling of --name here. Give one of them.")
     if flags["minimize"] and flags["pool"]:
         raise click.UsageError("A pool's workers are placed already, so --minimize does not go with --pool.")
-    if flags["job_group"]:
-        raise NotSupportedError(
-            "A job cannot join a group that is running.",
-            "Leave out --job-group, or add it to the group's file.",
-        )
 
 
 def _with_flags(resources: ResourceSpec, flags: dict[str, Any]) -> ResourceSpec:

@@ -50,6 +50,9 @@ def apply(
     if not entry:
         if pool_name is None or workers is None:
             raise click.UsageError("Give a task file, or --pool and --workers.")
+        described = (value for name, value in flags.items() if name not in ("yes", "is_async"))
+        if config_flags or any(value not in (None, ()) for value in described):
+            raise click.UsageError("Flags that describe the workers go with a task file. Give that too.")
         output.confirm(f"Give pool {pool_name} {phrases.counted(workers, 'worker')}?", flags["yes"])
         return _announce(pools.resize(pool_name, workers))
     task = task_from_command_line(entry, flags)

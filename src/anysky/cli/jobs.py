@@ -76,7 +76,7 @@ def _row(job: JobInfo) -> list[object]:
     "--hook", type=click.Choice(["stop", "preemption", "down"]), help="Print what its hooks printed instead."
 )
 @click.option("--autostop", is_flag=True, hidden=True)
-@click.option("-w", "--worker", type=int, hidden=True)
+@options.noted_option("-w", "--worker", type=int, why="one log holds all of the nodes")
 @options.unused_config_option
 def logs(
     cluster: str,
@@ -88,7 +88,6 @@ def logs(
     provision: bool,
     hook: str | None,
     autostop: bool,
-    worker: int | None,
 ) -> None:
     """Print a job's log, by default the latest job's. Logs stay readable after the cluster is gone.
 
@@ -99,8 +98,6 @@ def logs(
         raise click.UsageError("Use only one of --status, --sync-down, --provision and --hook.")
     if len(job_ids) > 1 and not (sync_down or only_status):
         raise click.UsageError("Give one job, or add --sync-down or --status.")
-    if worker is not None:
-        note("--worker has no effect: one log holds all of the nodes.")
     if provision:
         print_events(reading.history(cluster, limit=max(tail, 0)))
     elif hook or autostop:

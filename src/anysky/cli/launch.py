@@ -14,14 +14,10 @@ from anysky.cli import options, output, progress
 from anysky.cli.task_options import TakesCommand, task_from_command_line, task_options
 from anysky.client import buckets, wishes
 from anysky.client.connection import caller
-from anysky.errors import NotSupportedError, ResourcesUnavailableError
+from anysky.errors import ResourcesUnavailableError
 from anysky.spec.resources import Autostop, WaitFor
 
 _detach_option = click.option("-d", "--detach-run", is_flag=True, help="Return once the job is submitted.")
-_NOT_BUILT = {
-    "resize": "Take the cluster down, and launch it again with the size that you want.",
-    "docker": "Use --infra docker to run on your own Docker engine.",
-}
 
 
 @click.command(cls=TakesCommand)
@@ -36,15 +32,16 @@ _NOT_BUILT = {
 @click.option("--fast", is_flag=True, help="Skip the setup if nothing that it depends on has changed.")
 @click.option("--dryrun", is_flag=True, help="Print the plan, and do nothing.")
 @click.option("--all-clouds", is_flag=True, help="With --dryrun: include clouds that are not set up.")
-@click.option("--priority", hidden=True)
-@click.option("--resize", is_flag=True, hidden=True)
+@options.noted_option("--priority", why="it orders managed jobs, and not a cluster's queue")
+@options.left_out_option("--resize", is_flag=True)
 @click.option(
     "--clone-disk-from",
     "--clone",
     metavar="CLUSTER",
     help="Start from a copy of that stopped cluster's disk.",
 )
-@click.option("--docker", is_flag=True, hidden=True)
+@options.left_out_option("--docker", is_flag=True)
+@click.option("-no-d", is_flag=True, hidden=True, expose_value=False)  # SkyPilot's name for the default
 @options.stacked(_detach_option, options.async_option, options.yes_option, options.output_option)
 @options.stacked(options.config_option, options.workspace_option)
 def launch(
@@ -137,13 +134,8 @@ def exec_task(
 
 
 def _check_flags(flags: dict[str, Any]) -> None:
-    for flag, hint in _NOT_BUILT.items():
-        if flags[flag]:
-            raise NotSupportedError(f"This version of anysky has no --{flag.replace('_', '-')}.", hint)
     if not flags["dryrun"] and (flags["all_clouds"] or flags["output"] != "table"):
         raise click.UsageError("--all-clouds and --output go with --dryrun.")
-    if flags["priority"]:
-        output.note("--priority has no effect on a cluster's queue.")
 
 
 def _print_dry_run(seen: Preview, style: str) -> None:

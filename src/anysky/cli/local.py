@@ -2,12 +2,13 @@
 
 import click
 
-from anysky.cli.output import next_steps, note, success, warn
+from anysky.cli import options
+from anysky.cli.output import next_steps, note, success
 from anysky.cli.progress import Progress
 from anysky.client import kind
 
 _name_option = click.option("--name", default="anysky", show_default=True, help="The kind cluster's name.")
-_async_option = click.option("--async", "is_async", is_flag=True, hidden=True, expose_value=False)
+_unused_options = options.stacked(options.unused_async_option, options.unused_config_option)
 
 
 @click.group()
@@ -25,12 +26,12 @@ def local() -> None:
     show_default=True,
     help=f"The first of {kind.PORT_COUNT} node ports, which are published on 127.0.0.1.",
 )
-@click.option("--gpus/--no-gpus", default=False, hidden=True)
-@_async_option
-def up(name: str, num_nodes: int, port_start: int, gpus: bool) -> None:
+@options.noted_option(
+    "--gpus/--no-gpus", why="the cluster gets no GPUs. This computer's are in `--infra local`"
+)
+@_unused_options
+def up(name: str, num_nodes: int, port_start: int) -> None:
     """Make the cluster, and make it kubectl's current context."""
-    if gpus:
-        warn("The cluster gets no GPUs. To use this computer's, launch with `--infra local`.")
     if kind.exists(name):
         kind.select(name)
         note(f"The cluster {name} exists already, and is left as it is.")
@@ -45,7 +46,7 @@ def up(name: str, num_nodes: int, port_start: int, gpus: bool) -> None:
 
 @local.command()
 @_name_option
-@_async_option
+@_unused_options
 def down(name: str) -> None:
     """Delete the cluster, with all that runs in it."""
     if not kind.exists(name):

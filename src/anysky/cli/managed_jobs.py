@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from anysky.api import phrases
-from anysky.api.managed import FollowCall, JobNews, JobsQuery, ManagedJobStatus
+from anysky.api.managed import FollowCall, JobNews, JobsQuery
 from anysky.cli import job_pools, job_streams, options, output
 from anysky.cli.job_launch import launch
 from anysky.cli.job_table import print_jobs
@@ -17,8 +17,7 @@ from anysky.cli.progress import Progress
 from anysky.client import job_logs, managed
 from anysky.client.job_following import Following
 from anysky.errors import InvalidInputError
-from anysky.spec.infra import parse_infra
-from anysky.spec.units import parse_choice, parse_duration
+from anysky.spec.units import parse_duration
 
 _JOB_ID = click.IntRange(0, 2**31 - 1)
 _DEFAULT_LIMIT = 50
@@ -35,11 +34,6 @@ def _parsing(parse: Callable[[Any], object]) -> Callable[[click.Context, click.P
     return callback
 
 
-def _statuses(texts: tuple[str, ...]) -> list[ManagedJobStatus]:
-    words = [word for text in texts for word in text.split(",")]
-    return [ManagedJobStatus(parse_choice(word, list(map(str, ManagedJobStatus)))) for word in words]
-
-
 def _moment(text: str) -> float:
     try:
         return datetime.datetime.fromisoformat(text.strip()).timestamp()
@@ -47,23 +41,12 @@ def _moment(text: str) -> float:
         raise InvalidInputError("That is not a time.", "Write 2026-01-31, or '2026-01-31 14:30'.") from None
 
 
-def _place(text: str) -> str:
-    return "/".join(part or "*" for part in parse_infra(text)).removesuffix("/*").removesuffix("/*")
-
-
 def _task(text: str) -> int | str:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 10 else text
 
 
-def _note_refresh(_ctx: click.Context, _option: click.Parameter, is_given: bool) -> None:
-    if is_given:
-        output.note(
-            "--refresh has no effect: there is no controller to start, and the answer is always fresh."
-        )
-
-
-_refresh_option = click.option(
-    "-r", "--refresh", is_flag=True, hidden=True, expose_value=False, callback=_note_refresh
+_refresh_option = options.noted_option(
+    "-r", "--refresh", is_flag=True, why="there is no controller to start, and the answer is always fresh"
 )
 
 
@@ -81,7 +64,7 @@ def jobs() -> None:
     *("-s", "--status", "statuses"),
     multiple=True,
     metavar="STATUS",
-    callback=_parsing(_statuses),
+    callback=_parsing(managed.statuses_named),
     help="Only jobs with a task in this status. Repeatable.",
 )
 @click.option(
@@ -89,7 +72,12 @@ def jobs() -> None:
 )
 @click.option("--after", metavar="DATE", callback=_parsing(_moment), help="Only those submitted since then.")
 @click.option("--before", metavar="DATE", callback=_parsing(_moment), help="Only those submitted before.")
-@click.option("--infra", metavar="PLACE", callback=_parsing(_place), help="Only those that have run there.")
+@click.option(
+    "--infra",
+    metavar="PLACE",
+    callback=_parsing(managed.place_pattern),
+    help="Only those that have run there.",
+)
 @options.stacked(_refresh_option, options.output_option, options.all_users_option)
 @options.unused_config_option
 def queue(everything: bool, limit: int | None, verbose: bool, since: float | None, **flags: Any) -> None:
@@ -238,6 +226,7 @@ def _await_cancelled(job_ids: list[int], task: int | str | None) -> None:
 
 @jobs.command()
 @click.option("--print-url", is_flag=True, help="Print a URL that signs you in, and open nothing.")
+@options.unused_config_option
 def dashboard(print_url: bool) -> None:
     """Open the dashboard at the managed jobs."""
     from anysky.cli.dashboard import show

@@ -31,7 +31,7 @@ def _check_unused_config(_ctx: click.Context, _option: click.Parameter, flags: S
         from anysky.spec.config import client_overrides
 
         client_overrides({}, flags)
-        note("--config has no effect on this command: a cluster keeps the config that it was launched with.")
+        note("--config has no effect on this command: things keep the config that they were launched with.")
 
 
 def _choose_workspace(_ctx: click.Context, _option: click.Parameter, name: str | None) -> None:
@@ -43,6 +43,30 @@ def _check_minutes(_ctx: click.Context, _option: click.Parameter, minutes: float
     if minutes is not None and not abs(minutes) < 1e9:
         raise click.BadParameter("give a number of minutes, or -1 for never.")
     return minutes
+
+
+def left_out_option(*names: str, is_flag: bool = False) -> Callable[[Command], Command]:
+    """One of SkyPilot's, which is refused with its reason."""
+
+    def refuse(ctx: click.Context, _option: click.Parameter, value: object) -> None:
+        if value and not ctx.resilient_parsing:
+            from anysky.spec.left_out import refusal
+
+            raise refusal(names[-1])
+
+    return click.option(*names, is_flag=is_flag, hidden=True, expose_value=False, callback=refuse)
+
+
+def noted_option(*names: str, why: str, **settings: Any) -> Callable[[Command], Command]:
+    """One of SkyPilot's, which has no effect, and says so."""
+
+    def tell(ctx: click.Context, _option: click.Parameter, value: object) -> None:
+        if value is not None and value is not False and not ctx.resilient_parsing:
+            from anysky.cli.output import note
+
+            note(f"{names[-1].partition('/')[0]} has no effect: {why}.")
+
+    return click.option(*names, hidden=True, expose_value=False, callback=tell, **settings)
 
 
 def complete_cluster(_ctx: click.Context, _option: click.Parameter, typed: str) -> list[str]:
@@ -109,6 +133,7 @@ minimize_option = click.option(
 )
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 async_option = click.option("--async/--no-async", "is_async", help="Return as soon as the request is stored.")
+unused_async_option = noted_option("--async/--no-async", why="the command waits until it is done")
 retry_option = click.option(
     "-r", "--retry-until-up", is_flag=True, help="Keep trying until there is capacity."
 )

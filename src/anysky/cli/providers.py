@@ -11,7 +11,6 @@ from anysky.cli.progress import Progress
 from anysky.client import planning
 
 _infra_option = click.option("--infra", "pool", metavar="POOL", help="Only this pool.")
-_async_option = click.option("--async", "is_async", is_flag=True, hidden=True, expose_value=False)
 
 
 @click.command()
@@ -58,7 +57,7 @@ def ssh() -> None:
 @ssh.command()
 @_infra_option
 @click.option("-f", "--file", type=click.Path(dir_okay=False), help="Another file of pools.")
-@_async_option
+@options.unused_async_option
 def up(pool: str | None, file: str | None) -> None:
     """Reach each host, pin its key and detect its hardware. Exits with 1 if a host cannot be used."""
     hosts = _switch("up", pool, file)
@@ -70,7 +69,7 @@ def up(pool: str | None, file: str | None) -> None:
 
 @ssh.command()
 @_infra_option
-@_async_option
+@options.unused_async_option
 def down(pool: str | None) -> None:
     """Stop using pools: remove anysky's files from their hosts, and forget their keys."""
     _switch("down", pool, None)

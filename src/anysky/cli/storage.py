@@ -60,7 +60,7 @@ def _row(bucket: BucketInfo) -> list[str]:
 @storage.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("-a", "--all", "everything", is_flag=True, help="All that `storage ls` shows.")
-@click.option("--async/--no-async", "is_async", hidden=True)
+@options.noted_option("--async/--no-async", why="this waits. After Ctrl-C the server goes on deleting")
 @options.stacked(options.yes_option, options.output_option, options.config_option)
 def delete(
     names: tuple[str, ...], everything: bool, yes: bool, config_flags: tuple[str, ...], **flags: str
@@ -71,8 +71,6 @@ def delete(
     """
     if bool(names) == everything:
         raise click.UsageError("Name the buckets to delete, or give --all.")
-    if flags["is_async"]:
-        output.note("--async has no effect: this waits. After Ctrl-C the server goes on deleting.")
     chosen = buckets.matching(list(names or ["*"]))
     ours = [each.url for each in buckets.listing() if each.name in chosen and each.created_by_anysky]
     if ours:

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 import click
 
-from anysky.errors import InvalidInputError, NotSupportedError
-from anysky.spec import units
+from anysky.errors import InvalidInputError
+from anysky.spec import left_out, units
 from anysky.spec.accelerators import parse_accelerator
 from anysky.spec.alternatives import DISK_TIERS, NETWORK_TIERS, Options
 from anysky.spec.draft import TaskDraft
 from anysky.spec.env_files import parse_assignment, read_env_file
 from anysky.spec.git import check_git_ref, check_git_url
 from anysky.spec.infra import parse_cloud, parse_infra
-from anysky.spec.problems import Report, one_line, quoted
+from anysky.spec.problems import Report, one_line
 from anysky.spec.task import MAX_NODES, GroupHeader, TaskSpec
 from anysky.spec.text import TextError, check_text, plain_line_ends, read_text
 
@@ -146,8 +146,7 @@ def _task_file_in(entry: Sequence[str]) -> str | None:
         return None
     first, whole = entry[0].strip(), " ".join(entry).strip()
     if first.lower().startswith("recipes:"):
-        hint = "Save the recipe's YAML to a file, and give that file's path."
-        raise NotSupportedError(f"{quoted(first)} is a recipe, and recipes are not supported.", hint)
+        raise left_out.refusal("recipes:")
     if _has_yaml_suffix(whole) and os.path.lexists(os.path.expanduser(whole)):
         return whole
     if len(entry) > 1 and _has_yaml_suffix(first) and not _reads_as_command(first):

@@ -4,8 +4,10 @@ import codecs
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, Literal, overload
+
+from msgspec.structs import replace
 
 from anysky.api.managed import FollowCall, JobsQuery, ManagedJobInfo, ManagedJobStatus
 from anysky.api.statuses import JobExitCode
@@ -14,8 +16,10 @@ from anysky.client.awaited import Awaited
 from anysky.client.dashboard import open_in_browser
 from anysky.client.job_following import Following, await_end
 from anysky.client.job_submission import JobSubmission
+from anysky.client.names import as_list
 from anysky.client.results import RequestId
-from anysky.errors import InvalidInputError, JobNotFound, NotSupportedError
+from anysky.errors import InvalidInputError, JobNotFound
+from anysky.spec import left_out
 from anysky.spec.sdk import Dag, Task
 
 # The tasks; how many jobs match, whatever the limit; those jobs' tasks by status; how many jobs there are.
@@ -31,8 +35,7 @@ def launch(
     job_group: int | str | None = None,
 ) -> RequestId[tuple[list[int], None]]:
     """Resolves to the jobs' ids, and None where SkyPilot has its controller's handle."""
-    if job_group:
-        raise NotSupportedError("A job cannot join a group that is running.", "Leave out `job_group`.")
+    left_out.refuse(job_group=job_group)
     dag = Dag.of(task)
     submission = JobSubmission(
         dag.to_specs(), dag.to_header(), name=name, num_jobs=1 if num_jobs is None else num_jobs, pool=pool
@@ -89,15 +92,32 @@ def queue_v2(
     fields: Sequence[str] | None = None,
     sort_by: str | None = None,
     sort_order: Literal["asc", "desc"] | None = None,
+    statuses: Sequence[ManagedJobStatus | str] | None = None,
+    submitted_after: float | None = None,
+    submitted_before: float | None = None,
+    infra_match: str | None = None,
+    name_match: str | None = None,
 ) -> RequestId[CountedQueue]:
-    """`limit` counts jobs. Each record has all of its fields, whichever `fields` asks for."""
+    """`limit` counts jobs. Each record has all of its fields, whichever `fields` asks for.
+
+    The times are seconds since the epoch, `infra_match` is as `--infra`, and `name_match` is part of a name.
+    """
     key = _SORT_KEYS.get(sort_by or "id", sort_by or "")
     if key not in ManagedJobInfo.__struct_fields__ or key == "attempts":
         raise InvalidInputError(f"Jobs cannot be sorted by {sort_by}.", "Name a key of `jobs queue -o json`.")
     if sort_order not in (None, "asc", "desc"):
         raise InvalidInputError(f"`sort_order` is asc or desc, not {sort_order}.")
     is_newest_first = key == "job_id" and sort_order != "asc"
-    query = _query(skip_finished, all_users, job_ids, limit if is_newest_first else None)
+    if name_match:
+        everyone = managed.queue(_query(skip_finished, all_users, job_ids, None))
+        job_ids = list({task.job_id for task in everyone if name_match in (task.job_name or "")})
+    query = replace(
+        _query(skip_finished, all_users, job_ids, limit if is_newest_first else None),
+        statuses=managed.statuses_named(as_list(statuses)),
+        submitted_after=submitted_after,
+        submitted_before=submitted_before,
+        infra=infra_match and managed.place_pattern(infra_match),
+    )
     tasks, counts = managed.queue(query), managed.counts(query)
     if not is_newest_first:
         tasks.sort(key=lambda task: (task[key] is not None, task[key]), reverse=sort_order != "asc")
@@ -161,6 +181,7 @@ def wait(
     return Awaited.by(exit_code)
 
 
+@overload
 def tail_logs(
     name: str | None = None,
     job_id: int | None = None,
@@ -168,13 +189,53 @@ def tail_logs(
     controller: bool = False,
     refresh: bool = False,
     tail: int | None = None,
+    tail_offset: None = None,
     output_stream: IO[str] | None = None,
     task: int | str | None = None,
-) -> int:
-    """Prints the logs, or with `controller` the events, and returns the command line's exit code."""
+    *,
+    preload_content: Literal[True] = True,
+) -> int: ...
+
+
+@overload
+def tail_logs(
+    name: str | None = None,
+    job_id: int | None = None,
+    follow: bool = True,
+    controller: bool = False,
+    refresh: bool = False,
+    tail: int | None = None,
+    tail_offset: None = None,
+    output_stream: IO[str] | None = None,
+    task: int | str | None = None,
+    *,
+    preload_content: Literal[False],
+) -> Iterator[str]: ...
+
+
+def tail_logs(
+    name: str | None = None,
+    job_id: int | None = None,
+    follow: bool = True,
+    controller: bool = False,
+    refresh: bool = False,
+    tail: int | None = None,
+    tail_offset: None = None,
+    output_stream: IO[str] | None = None,
+    task: int | str | None = None,
+    *,
+    preload_content: bool = True,
+) -> int | Iterator[str]:
+    """Prints the logs, or with `controller` the events, and returns the command line's exit code.
+
+    Without `preload_content` it yields the text instead.
+    """
+    left_out.refuse(tail_offset=tail_offset)
     try:
         job_id, task_id = managed.find(job_id, name, task)
     except JobNotFound as error:
+        if not preload_content:
+            raise
         print(error.message, file=sys.stderr)
         return JobExitCode.NOT_FOUND
     call = FollowCall(
@@ -184,15 +245,24 @@ def tail_logs(
         with_logs=not controller,
         seen={} if controller else None,
     )
-    following, stream = Following(job_id, call), output_stream or sys.stdout
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    for item in job_logs.history(following) if controller else job_logs.marked_log(following):
-        if isinstance(item, bytes):
-            print(decoder.decode(item), end="", file=stream, flush=True)
-        elif isinstance(item, str):
-            print(item.rstrip("\n"), file=stream if controller else sys.stderr, flush=True)
-    print(decoder.decode(b"", final=True), end="", file=stream, flush=True)
+    following = Following(job_id, call)
+    texts = job_logs.history(following) if controller else _log_texts(following)
+    if not preload_content:
+        return texts
+    for text in texts:
+        print(text, end="", file=output_stream or sys.stdout, flush=True)
     return following.exit_code
+
+
+def _log_texts(following: Following) -> Iterator[str]:
+    """The line that marks an attempt goes to standard error."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    for item in job_logs.marked_log(following):
+        if isinstance(item, bytes):
+            yield decoder.decode(item)
+        elif isinstance(item, str):
+            print(item.rstrip("\n"), file=sys.stderr, flush=True)
+    yield from filter(None, [decoder.decode(b"", final=True)])
 
 
 def download_logs(

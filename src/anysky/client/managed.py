@@ -2,13 +2,32 @@
 
 from collections.abc import Sequence
 
-from anysky.api.managed import JobCounts, JobsCancelCall, JobsOverview, JobsQuery, ManagedJobInfo
+from anysky.api.managed import (
+    JobCounts,
+    JobsCancelCall,
+    JobsOverview,
+    JobsQuery,
+    ManagedJobInfo,
+    ManagedJobStatus,
+)
 from anysky.client.connection import caller_without_config, get, path, post
 from anysky.errors import InvalidInputError, JobNotFound
+from anysky.spec.infra import parse_infra
 
 
 def queue(query: JobsQuery) -> list[ManagedJobInfo]:
     return post(path("jobs", "queue"), query, list[ManagedJobInfo])
+
+
+def statuses_named(texts: Sequence[str]) -> list[ManagedJobStatus]:
+    from anysky.spec.units import parse_choice
+
+    words = [word for text in texts for word in text.split(",")]
+    return [ManagedJobStatus(parse_choice(word, list(map(str, ManagedJobStatus)))) for word in words]
+
+
+def place_pattern(infra: str) -> str:
+    return "/".join(part or "*" for part in parse_infra(infra)).removesuffix("/*").removesuffix("/*")
 
 
 def counts(query: JobsQuery) -> JobCounts:

@@ -14,7 +14,7 @@ from anysky.api.records import HostInfo, ProviderCheck
 from anysky.client import buckets
 from anysky.client.connection import caller, path, post
 from anysky.errors import InvalidInputError, ResourcesUnavailableError
-from anysky.spec.task import GroupHeader, TaskSpec
+from anysky.spec.task import GroupHeader, Objective, TaskSpec
 
 if TYPE_CHECKING:
     from anysky.spec.sdk import Dag, OptimizeTarget, Task
@@ -46,14 +46,22 @@ def plan(
     return found
 
 
+def objective_of(target: "OptimizeTarget") -> Objective:
+    from anysky.spec.sdk import OptimizeTarget
+
+    if not isinstance(target, OptimizeTarget):
+        raise InvalidInputError(
+            f"What to minimize is OptimizeTarget.COST or OptimizeTarget.TIME, not {target!r}."
+        )
+    return target.objective
+
+
 def optimize(given: "Task | Dag", minimize: "OptimizeTarget | None", all_clouds: bool) -> Plan:
     """Also sets each task's `best_resources`. Raises if a task fits nowhere."""
-    from anysky.spec.sdk import Dag, OptimizeTarget
+    from anysky.spec.sdk import Dag
 
     dag = Dag.of(given)
-    if not isinstance(minimize, OptimizeTarget | None):
-        raise InvalidInputError("`minimize` is OptimizeTarget.COST or OptimizeTarget.TIME.")
-    header = replace(dag.to_header(), minimize=(minimize or dag.minimize).objective)
+    header = replace(dag.to_header(), minimize=objective_of(dag.minimize if minimize is None else minimize))
     specs = dag.to_specs()
     found = plan(specs, all_clouds, header=header)
     if lacking := next((each for each in found.tasks if not each.offers), None):

@@ -1,17 +1,21 @@
 """The SDK's calls for pools, under SkyPilot's names and arguments."""
 
+import codecs
 import sys
+import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, get_args
 
 from anysky.api.pools import PoolInfo, UpdateMode
-from anysky.client import pools
+from anysky.client import pools, services
 from anysky.client.names import as_list
 from anysky.client.results import RequestId
 from anysky.errors import InvalidInputError
 from anysky.spec.sdk import Task
 from anysky.spec.units import parse_choice
+
+_TARGETS = ("controller", "worker", "replica")  # SkyPilot calls a worker a replica
 
 
 def pool_apply(
@@ -55,16 +59,35 @@ def pool_tail_logs(
     output_stream: IO[str] | None = None,
     tail: int | None = None,
 ) -> None:
-    """Prints what the setup of a worker printed, or of each."""
-    parse_choice(target, ("worker", "replica"))
-    for worker in pools.workers_of(pool_name, [] if worker_id is None else [worker_id]):
-        for data in pools.setup_log(worker, follow, tail or 0):
-            (output_stream or sys.stdout).write(data.decode(errors="replace"))
+    """Prints what the setup of a worker printed, or of each. `controller` is the pool's history."""
+    logs = _logs(pool_name, [target], [] if worker_id is None else [worker_id], follow, tail or 0)
+    for log in logs.values():
+        for text in codecs.iterdecode(log, "utf-8", "replace"):
+            (output_stream or sys.stdout).write(text)
 
 
-def pool_sync_down_logs(pool_name: str, *, worker_ids: Sequence[int] | None = None) -> dict[int, str]:
-    """By worker: the folder below ~/sky_logs that now has its setup's log."""
-    return {
-        each.replica_id: pools.download_setup_log(each)
-        for each in pools.workers_of(pool_name, worker_ids or ())
-    }
+def pool_sync_down_logs(
+    pool_name: str,
+    local_dir: str,
+    *,
+    targets: str | Sequence[str] | None = None,
+    worker_ids: Sequence[int] | None = None,
+    tail: int | None = None,
+) -> None:
+    """Writes a file for each log into `local_dir`. By default, all of them."""
+    logs = _logs(pool_name, as_list(targets) or _TARGETS, worker_ids or (), False, tail or 0)
+    services.save_logs(pool_name, logs, local_dir)
+
+
+def _logs(
+    name: str, targets: Sequence[str], worker_ids: Sequence[int], follow: bool, tail: int
+) -> dict[str, Iterator[bytes]]:
+    wanted = {parse_choice(target, _TARGETS) for target in targets}
+    logs: dict[str, Iterator[bytes]] = {}
+    if "controller" in wanted:
+        logs["controller"] = (
+            f"{time.ctime(each.time)}  {each.message}\n".encode() for each in pools.history(name)[-tail:]
+        )
+    for worker in pools.workers_of(name, worker_ids) if wanted - {"controller"} else ():
+        logs[f"worker-{worker.replica_id}"] = pools.setup_log(worker, follow, tail)
+    return logs

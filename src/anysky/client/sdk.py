@@ -4,6 +4,7 @@ Most return a request id at once. `get` waits for its result, and `stream_and_ge
 """
 
 import codecs
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -30,8 +31,8 @@ from anysky.client import (
 )
 from anysky.client.awaited import Awaited
 from anysky.client.results import ClusterHandle, ClusterRecord, Launched, RequestId
-from anysky.errors import JobNotFound, NotSupportedError, ResourcesUnavailableError
-from anysky.spec.accelerators import parse_accelerator
+from anysky.errors import InvalidInputError, JobNotFound, NotSupportedError, ResourcesUnavailableError
+from anysky.spec import left_out
 from anysky.spec.resources import Autostop, WaitFor
 from anysky.spec.sdk import Dag, OptimizeTarget, Task
 from anysky.spec.task import TaskSpec
@@ -56,15 +57,17 @@ def launch(
     down_after: float | str | None = None,
 ) -> RequestId[Launched]:
     """Makes or reuses a cluster and submits the task. Resolves to the job's id and the cluster's handle."""
-    _refuse(
-        backend=backend,
-        resize=resize,
-        optimize_target=optimize_target != OptimizeTarget.COST,
-    )
+    left_out.refuse(backend=backend, resize=resize)
+    minimize = planning.objective_of(optimize_target)
     spec, name = _only_task(task), cluster_name or wishes.new_cluster_name()
     timer = wishes.autostop_from(idle_minutes_to_autostop, down, wait_for, down_after, spec)
     seen = wishes.preview(
-        spec, name, autostop=timer, retry_until_up=retry_until_up, clone_disk_from=clone_disk_from
+        spec,
+        name,
+        autostop=timer,
+        retry_until_up=retry_until_up,
+        clone_disk_from=clone_disk_from,
+        minimize=minimize,
     )
     if dryrun:
         if seen.plan is not None:
@@ -79,6 +82,7 @@ def launch(
         no_setup=no_setup,
         fast=fast,
         clone_disk_from=clone_disk_from,
+        minimize=minimize,
     )
     _warn(submission.upload_notes)
     ssh_config.refresh()
@@ -89,7 +93,7 @@ def exec(
     task: Task | Dag, cluster_name: str, dryrun: bool = False, down: bool = False, backend: None = None
 ) -> RequestId[Launched]:
     """Syncs the workdir and queues the task's `run`. With `down`, the cluster goes once it is idle."""
-    _refuse(backend=backend)
+    left_out.refuse(backend=backend)
     spec, _ = wishes.for_exec(_only_task(task))
     if dryrun:
         wishes.preview(spec, reading.cluster(cluster_name).name, autostop=None)
@@ -137,7 +141,8 @@ def stop(
     cluster_name: str, purge: bool = False, graceful: bool = False, graceful_timeout: float | None = None
 ) -> RequestId[None]:
     """Every stop is graceful. `graceful_timeout` is how many seconds writes to buckets are waited for."""
-    _refuse(purge=purge)
+    if purge:
+        raise left_out.refusal("stop(purge=True)")
     return RequestId(wishes.stop(cluster_name, graceful_timeout).request_id)
 
 
@@ -293,8 +298,12 @@ def storage_delete(name: str) -> RequestId[None]:
     return RequestId.resolved(None)
 
 
-def check(infra_list: Sequence[str] | None = None, verbose: bool = False) -> RequestId[list[ProviderCheck]]:
-    return RequestId.resolved(planning.check(infra_list or ()))
+def check(
+    infra_list: Sequence[str] | None = None, verbose: bool = False, workspace: str | None = None
+) -> RequestId[list[ProviderCheck]]:
+    """Each provider comes with its reason, whatever `verbose` says."""
+    config_flags = [f"active_workspace={workspace}"] if workspace else []
+    return RequestId.resolved(planning.check(infra_list or (), config_flags))
 
 
 def list_accelerators(
@@ -303,23 +312,26 @@ def list_accelerators(
     region_filter: str | None = None,
     quantity_filter: float | None = None,
     clouds: Sequence[str] | str | None = None,
+    case_sensitive: bool = True,
     all_regions: bool = False,
-) -> RequestId[dict[str, list[AcceleratorOffer]]]:
+    require_price: bool = True,
+) -> dict[str, list[AcceleratorOffer]]:
+    """The offers by model, always with their prices. `name_filter` is a regular expression."""
+    try:
+        pattern = re.compile(name_filter or "", 0 if case_sensitive else re.IGNORECASE)
+    except re.error as error:
+        raise InvalidInputError(f"`name_filter` is not a regular expression: {error}.") from None
     query = AcceleratorQuery(
-        accelerator=parse_accelerator(name_filter) if name_filter else None,
-        count=quantity_filter,
-        region=region_filter,
-        all_models=True,
-        all_regions=all_regions,
+        count=quantity_filter, region=region_filter, all_models=True, all_regions=all_regions
     )
     wanted = [name.lower() for name in ([clouds] if isinstance(clouds, str) else clouds or ())]
     by_name: dict[str, list[AcceleratorOffer]] = {}
     for offer in planning.accelerator_listing(query).offers:
-        if (not wanted or offer.cloud in wanted) and not (
-            gpus_only and offer.accelerator_name.startswith("tpu")
-        ):
-            by_name.setdefault(offer.accelerator_name, []).append(offer)
-    return RequestId.resolved(by_name)
+        name = offer.accelerator_name
+        is_of_kind = pattern.search(name) and not (gpus_only and name.startswith("tpu"))
+        if is_of_kind and (not wanted or offer.cloud in wanted):
+            by_name.setdefault(name, []).append(offer)
+    return by_name
 
 
 @overload
@@ -340,30 +352,48 @@ def stream_and_get(request_id: RequestId[T], *, output_stream: IO[str] | None = 
 
 
 @overload
-def stream_and_get(request_id: str | None = None, *, output_stream: IO[str] | None = None) -> Any: ...
+def stream_and_get(
+    request_id: str | None = None,
+    log_path: None = None,
+    tail: int | None = None,
+    follow: bool = True,
+    output_stream: IO[str] | None = None,
+) -> Any: ...
 
 
-def stream_and_get(request_id: str | None = None, *, output_stream: IO[str] | None = None) -> Any:
-    """As `get`, and prints what happens meanwhile. Without an id, for the latest request."""
+def stream_and_get(
+    request_id: str | None = None,
+    log_path: None = None,
+    tail: int | None = None,
+    follow: bool = True,
+    output_stream: IO[str] | None = None,
+) -> Any:
+    """As `get`, and prints what happens meanwhile. Without an id, for the latest request.
+
+    Without `follow` it does not wait, and gives None for a request that has not ended.
+    """
+    left_out.refuse(log_path=log_path)
 
     def show(event: EventInfo) -> None:
         if event.kind != "note":
             print(event.message, file=output_stream or sys.stderr, flush=True)
 
-    return _result(request_id or reading.latest_request(), show)
+    return _result(request_id or reading.latest_request(), show, follow, tail)
 
 
 def api_status(
     request_ids: Sequence[str] | None = None,
     all_status: bool = False,
     limit: int | None = None,
+    fields: Sequence[str] | None = None,
     cluster_name: str | None = None,
 ) -> list[RequestInfo]:
+    """Each record has all of its fields, whichever `fields` asks for."""
     return reading.requests(request_ids or (), all_status or bool(request_ids), cluster_name, limit)
 
 
 def api_cancel(
-    request_ids: Sequence[str] | str | None = None, all_users: bool = False
+    request_ids: Sequence[str] | str | None = None, all_users: bool = False, silent: bool = False
 ) -> RequestId[list[str]]:
     """Without ids, every launch, exec and start that is under way. Resolves to the ids cancelled."""
     ids = [request_ids] if isinstance(request_ids, str) else request_ids
@@ -378,7 +408,10 @@ def api_info() -> ServerInfo:
     return reading.server_info()
 
 
-def api_start() -> None:
+def api_start(**options: object) -> None:
+    """Starts this computer's server. SkyPilot's `options`, such as `deploy`, are the command's alone."""
+    if any(value and (name, value) != ("host", "127.0.0.1") for name, value in options.items()):
+        raise left_out.refusal("api_start with options")
     with endpoint.talking_to(None):
         reading.server_info()
 
@@ -397,13 +430,15 @@ def reload_config() -> None:
     """Does nothing, since the config is read afresh for each call."""
 
 
-def _result(request_id: str, on_event: Callable[[EventInfo], None]) -> Any:
+def _result(
+    request_id: str, on_event: Callable[[EventInfo], None], follow: bool = True, tail: int | None = None
+) -> Any:
     if isinstance(request_id, RequestId) and request_id.result:
         return request_id.result[0]
     if isinstance(request_id, Awaited):
-        return request_id.wait()
-    request = reading.follow_request(request_id, on_event)
-    if request.name not in ("launch", "exec", "start"):
+        return request_id.wait() if follow else None
+    request = reading.follow_request(request_id, on_event, follow, tail)
+    if request.name not in ("launch", "exec", "start") or request.status == "RUNNING":
         return None
     handle = ClusterHandle.of(reading.cluster(request.cluster_hash))
     return handle if request.name == "start" else (request.job_id, handle)
@@ -421,11 +456,6 @@ def _require_offers(plan: Plan) -> Plan:
         if not task.offers:
             raise ResourcesUnavailableError(task.explanation(), "\n".join(plan.notes) or None)
     return plan
-
-
-def _refuse(**arguments: object) -> None:
-    if given := [name for name, value in arguments.items() if value]:
-        raise NotSupportedError(f"This version of anysky does not support that value of {', '.join(given)}.")
 
 
 def _warn(notes: list[str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from anysky.api.team import Identity
 from anysky.client import diagnosing, signing_in, team
+from anysky.client.endpoint import workspace_of_call
 from anysky.client.results import RequestId
 
 
@@ -36,8 +37,13 @@ def set_preferred_workspace(preferred: str | None) -> None:
     team.use_workspace(preferred)
 
 
-def get_user_workspace() -> Identity:
-    return team.identity()
+def get_user_workspace(requested: str | None = None) -> Identity:
+    """Who the caller is, and in which workspace. Raises for a `requested` one that they may not enter."""
+    before = workspace_of_call.set(requested)
+    try:
+        return team.identity()
+    finally:
+        workspace_of_call.reset(before)
 
 
 def create_debug_dump(

@@ -11,9 +11,10 @@ from anysky.api.records import RequestInfo
 from anysky.client import buckets
 from anysky.client.connection import caller, caller_without_config, path, post, user_name
 from anysky.errors import InvalidInputError
+from anysky.spec import left_out
 from anysky.spec.resources import Autostop, WaitFor
 from anysky.spec.support import check_launchable
-from anysky.spec.task import TaskSpec
+from anysky.spec.task import Objective, TaskSpec
 from anysky.spec.units import parse_choice, parse_time_limit
 
 if TYPE_CHECKING:
@@ -86,7 +87,8 @@ class Submission:
 
     @property
     def notes(self) -> list[str]:
-        return [note for snapshot in self._snapshots.values() for note in snapshot.notes] + self._bucket_notes
+        on_files = [note for snapshot in self._snapshots.values() for note in snapshot.notes]
+        return on_files + self._bucket_notes + left_out.notes_on_variables()
 
     def launch(
         self,
@@ -98,6 +100,7 @@ class Submission:
         no_setup: bool = False,
         fast: bool = False,
         clone_disk_from: str | None = None,
+        minimize: Objective = "cost",
     ) -> RequestInfo:
         mounts, self.upload_notes = buckets.prepare(self._task, self._cluster, self._caller, say)
         wish = calls.LaunchWish(
@@ -112,6 +115,7 @@ class Submission:
             no_setup=no_setup,
             fast=fast,
             clone_disk_from=clone_disk_from,
+            minimize=minimize,
         )
         return _wish(self._cluster, "launch", wish)
 
@@ -160,6 +164,7 @@ def preview(
     all_clouds: bool = False,
     retry_until_up: bool = False,
     clone_disk_from: str | None = None,
+    minimize: Objective = "cost",
 ) -> calls.Preview:
     who = caller(config_flags, task.config)
     call = calls.PreviewCall(
@@ -169,6 +174,7 @@ def preview(
         all_clouds=all_clouds,
         retry_until_up=retry_until_up,
         clone_disk_from=clone_disk_from,
+        minimize=minimize,
     )
     return post(path("clusters", cluster, "preview"), call, calls.Preview)
 

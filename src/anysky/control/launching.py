@@ -68,7 +68,7 @@ class Launcher:
         plan = await self._marketplace.plan(
             account, [task], all_clouds=call.all_clouds, may_wait=call.retry_until_up
         )
-        place(plan, *handovers([task], [()]), GroupHeader())
+        place(plan, *handovers([task], [()]), GroupHeader(minimize=call.minimize))
         offers, notes = plan.tasks[0].offers, []
         if offers and not call.all_clouds:
             notes = await self._budget_notes(account, offers, Demand(call.caller.workspace, task.num_nodes))
@@ -101,6 +101,7 @@ class Launcher:
         offers: list[Offer] = []
         if await self._desk.at_rest(name) is None:
             plan = await self._marketplace.plan(account, [task], may_wait=wish.retry_until_up)
+            place(plan, *handovers([task], [()]), GroupHeader(minimize=wish.minimize))
             offers = affordable(plan, wish.ceiling)
             ineffective_keys(account.config.data, {offer.cloud for offer in offers})
 

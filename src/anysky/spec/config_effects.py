@@ -1,4 +1,4 @@
-"""Which config keys work yet. A key in neither table is accepted with a note."""
+"""Which config keys work, which get a note, and which are refused."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -44,6 +44,39 @@ EFFECTIVE_KEYS = (
     *("tools.mirror", "tools.pins"),
 )
 
+# The keys that get a note, by reason. `*` stands for any provider.
+_NEEDLESS = {
+    "there is no controller machine, since the server looks after jobs and services itself": (
+        *("jobs.controller", "jobs.force_disable_cloud_bucket", "kubernetes.high_availability"),
+        *("serve.controller", "serve.bucket", "serve.force_disable_cloud_bucket"),
+    ),
+    "nodes and providers report on jobs, so nothing is polled": ("jobs.status_check",),
+    "the server is one process, with one log": ("daemons", "api_server.daemon_log_max_bytes"),
+    "`api_server.cluster_event_retention_hours` holds for all events": (
+        *("api_server.cluster_debug_event_retention_hours", "api_server.launch_attempt_retention_hours"),
+        "api_server.cluster_terminal_event_retention_hours",
+    ),
+    "only its members ever see a private workspace": ("workspace_config.read_access",),
+    "only administrators ever see the config": ("rbac.restrict_config_to_admins",),
+    "the dashboard links to no other site": ("dashboard.external_links",),
+    "nodes report their own load, which `anysky top` shows": ("metrics.prometheus", "slurm.prometheus"),
+    "plugins are written against SkyPilot's internals": ("plugins",),
+    "conda is supplied when a script first calls it": ("provision.install_conda",),
+    "it needs a reboot, so use an image that has ECC off": ("nvidia_gpus.disable_ecc",),
+    "everything is tagged by the call that creates it": ("aws.enforce_tags",),
+    "pods are reached through the API server": ("kubernetes.networking",),
+    "say it with `kubernetes.pod_config` or `kubernetes.kueue`": ("kubernetes.dws", "kubernetes.rdma"),
+    "say it with the task's `volumes` or `setup`": (
+        *("kubernetes.auto_mounts", "kubernetes.apt_mirrors", "kubernetes.post_provision_runcmd"),
+    ),
+    "scripts are sent as files": ("*.max_inline_command_length",),
+    "a pool's hosts are used directly, with no Kubernetes": (
+        *("ssh.pod_config", "ssh.custom_metadata", "ssh.provision_timeout", "ssh.context_configs"),
+    ),
+    "none of your credentials for that provider go to its nodes": ("*.remote_identity",),
+}
+_WHY_NEEDLESS = {key: why for why, keys in _NEEDLESS.items() for key in keys}
+
 # What would go wrong if the key were ignored. `*` stands for any provider that the launch uses.
 UNSAFE_TO_IGNORE = {
     "rbac.roles": "users could do more than those roles allow",
@@ -63,20 +96,30 @@ UNSAFE_TO_IGNORE = {
 def ineffective_keys(config_data: Mapping[str, Any], providers: Collection[str] = ()) -> list[str]:
     """Notes for a launch on `providers`. Raises NotSupportedError for keys that are unsafe to ignore."""
     refuse_unsafe_keys(config_data, providers)
-    keys = [f"`{key}`" for key in _keys_without_effect(config_data, providers)]
-    return [f"Config: {', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect yet."] if keys else []
+    by_reason: dict[str, list[str]] = {}
+    for key in _keys_without_effect(config_data, providers):
+        why = _look_up(key, _WHY_NEEDLESS, providers) or "that provider has no such setting"
+        by_reason.setdefault(why, []).append(f"`{key}`")
+    return [
+        f"Config: {', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect: {why}."
+        for why, keys in by_reason.items()
+    ]
 
 
 def refuse_unsafe_keys(config_data: Mapping[str, Any], providers: Collection[str] = ()) -> None:
     faults = []
     for key in _keys_without_effect(config_data, providers):
-        section, _, name = key.partition(".")
-        patterns = (key, section, f"*.{name}" if section in providers else key)
-        if harm := next(filter(None, map(UNSAFE_TO_IGNORE.get, patterns)), None):
-            faults.append(f"Config: `{key}` is not supported yet, and if it were ignored {harm}.")
+        if harm := _look_up(key, UNSAFE_TO_IGNORE, providers):
+            faults.append(f"Config: `{key}` is not supported, and if it were ignored {harm}.")
     if faults:
         hint = "Remove it. To keep ~/.sky/config.yaml as it is, create config.yaml in anysky's own folder."
         raise NotSupportedError("\n".join(faults), hint)
+
+
+def _look_up(key: str, table: Mapping[str, str], providers: Collection[str]) -> str | None:
+    section, _, name = key.partition(".")
+    patterns = (key, section, f"*.{name}" if section in providers else key)
+    return next(filter(None, map(table.get, patterns)), None)
 
 
 def _keys_without_effect(config_data: Mapping[str, Any], providers: Collection[str]) -> Iterator[str]:

@@ -41,6 +41,8 @@ NO_EFFECT_IN_JOBS: dict[str, Uses] = {
     "`resources.priority_class` is for Kubernetes. Only `priority` orders managed jobs.": _in_resources(
         lambda resources: resources.priority_class
     ),
+    "`api_server_access` has no effect: a job gets no token of its own. Make one with `anysky tokens "
+    "create`, and pass it with --secret SKYPILOT_SERVICE_ACCOUNT_TOKEN.": lambda task: task.api_server_access,
     "`job_recovery` differs among the alternatives, and the first one holds for all.": lambda task: (
         len({resources.job_recovery for resources in task.resources} - {None}) > 1
     ),

@@ -66,7 +66,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True):
     deadline: Deadline | None = None
     config: dict[str, Any] = {}  # the task's own config layer, without hooks
     event_callback: str | None = None
-    api_server_access: bool = True
+    api_server_access: bool = False  # no job gets a token, and one that asks is told so
     inputs: dict[str, float] = {}
     outputs: dict[str, float] = {}
     depends_on: tuple[str, ...] | None = None  # by name. With none in a whole job, its tasks are a chain.

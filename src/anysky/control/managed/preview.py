@@ -22,10 +22,6 @@ from anysky.spec.task import TaskSpec
 from anysky.state.database import Transaction
 from anysky.storage.grants import THIS_COMPUTER
 
-_NEEDLESS_KEYS = {
-    "jobs.controller": "there is no controller machine, since the server looks after jobs itself",
-    "jobs.status_check": "nodes and providers report on jobs, so nothing is polled",
-}
 _ASLEEP = "Recovery, and the start of tasks that are waiting, pause while this computer sleeps or is off."
 _RUNS_ON = (
     "A task that has started runs on, its machines still release themselves when it ends, and its verdict"
@@ -40,7 +36,9 @@ async def preview(desk: Desk, marketplace: Marketplace, call: JobsPreviewCall) -
     is_personal = accounts[0].tenant is None
     if call.pool is not None:
         await desk.world.database.view(lambda tx: existing_pool(tx, call.pool or ""))
-        notes += [note for each in accounts for note in (*each.config.notes, *_on_config(each, []))]
+        notes += [
+            note for each in accounts for note in (*each.config.notes, *ineffective_keys(each.config.data))
+        ]
         return JobsPreview(None, [*dict.fromkeys(notes), *[_ASLEEP] * is_personal])
     tasks = [launching.with_autostop(each.task, SELF_RELEASE) for each in call.tasks]
     wishes = [replace(each, task=task) for each, task in zip(call.tasks, tasks, strict=True)]
@@ -48,7 +46,8 @@ async def preview(desk: Desk, marketplace: Marketplace, call: JobsPreviewCall) -
     for task, account, planned in zip(tasks, accounts, plan.tasks, strict=True):
         if not planned.offers:
             raise ResourcesUnavailableError(planned.explanation(), "\n".join(plan.notes) or None)
-        notes += [*_on_config(account, planned.offers), *_on_places(desk, account, task, planned.offers)]
+        notes += ineffective_keys(account.config.data, {offer.cloud for offer in planned.offers})
+        notes += _on_places(desk, account, task, planned.offers)
     if call.header.keeps_together:
         notes += peers.notes(desk.world, call.header, accounts, plan.tasks)
     notes += _on_money(call, plan.tasks)
@@ -57,13 +56,6 @@ async def preview(desk: Desk, marketplace: Marketplace, call: JobsPreviewCall) -
     is_here = all(offer.cloud == THIS_COMPUTER for each in plan.tasks for offer in each.offers)
     notes += [_ASLEEP if is_here else f"{_ASLEEP} {_RUNS_ON}"] * is_personal
     return JobsPreview(plan, list(dict.fromkeys(notes)))
-
-
-def _on_config(account: Account, offers: Sequence[Offer]) -> Iterator[str]:
-    for key, why in _NEEDLESS_KEYS.items():
-        if account.config.get(key):
-            yield f"Config: `{key}` has no effect: {why}."
-    yield from ineffective_keys(account.config.without(*_NEEDLESS_KEYS).data, {each.cloud for each in offers})
 
 
 def _on_places(desk: Desk, account: Account, task: TaskSpec, offers: Sequence[Offer]) -> Iterator[str]:

@@ -146,9 +146,7 @@ class Slurm(Provider):
         notes = super().launch_notes(offer, resources, autostop)
         if keys := keys_without_effect(config, cluster, offer.zone):
             named = ", ".join(f"`{key}`" for key in keys)
-            notes.append(
-                f"Config: in `slurm.cluster_configs.{cluster}`, there is no effect yet from {named}."
-            )
+            notes.append(f"Config: in `slurm.cluster_configs.{cluster}`, there is no effect from {named}.")
         limit = settings_for(config, cluster, offer.zone).options().get("time")
         if limit := limit or self._time_limits.get((cluster, offer.zone)):
             notes.append(

@@ -103,7 +103,7 @@ def settings_for(config: Config, cluster: str, partition: str | None = None) -> 
         problem = str(error).replace("`$.", "`")
         raise BadRequest(f"the `slurm` config for {cluster} is wrong: {problem}", scope="region") from error
     if unsafe := [key for key in _UNSAFE_TO_IGNORE if data.get(key)]:
-        problem = f"`{unsafe[0]}` is not supported yet, and if it were ignored jobs would run as another user"
+        problem = f"`{unsafe[0]}` is not supported, and if it were ignored jobs would run as another user"
         raise BadRequest(problem, "Remove it from the config.", scope="region")
     return settings
 

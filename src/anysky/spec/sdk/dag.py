@@ -12,6 +12,7 @@ import msgspec
 import yaml
 
 from anysky.errors import InvalidInputError
+from anysky.spec import left_out
 from anysky.spec.dependencies import parents_of, running_order
 from anysky.spec.formats.task import HEADER
 from anysky.spec.problems import Report
@@ -40,7 +41,7 @@ class DagExecution(StrEnum):
     PARALLEL = "parallel"
 
 
-class Dag:
+class Dag(left_out.ExplainsAbsence):
     """Tasks made inside `with Dag() as dag:` join it, and `a >> b` runs `b` after `a`."""
 
     def __init__(self) -> None:

@@ -5,11 +5,30 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from typing import Any, Self
 
 import yaml
 
 from anysky.spec.sdk.task import Task
+
+
+class AdminPolicyRequestName(StrEnum):
+    """What to compare a `request_name` with. Those after the gap are SkyPilot's, and are never given."""
+
+    OPTIMIZE = "optimize"
+    CLUSTER_LAUNCH = "launch"
+    CLUSTER_EXEC = "exec"
+    JOBS_LAUNCH = "jobs.launch"
+    JOBS_POOL_APPLY = "jobs.pool_apply"
+    SERVE_UP = "serve.up"
+    SERVE_UPDATE = "serve.update"
+
+    VALIDATE = "validate"
+    JOBS_LAUNCH_CONTROLLER = "jobs.launch_controller"
+    JOBS_LAUNCH_CLUSTER = "jobs.launch_cluster"
+    SERVE_LAUNCH_CONTROLLER = "serve.launch_controller"
+    SERVE_LAUNCH_REPLICA = "serve.launch_replica"
 
 
 class PolicyConfig(dict[str, Any]):

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from anysky.errors import InvalidInputError
+from anysky.spec import left_out
 from anysky.spec.alternatives import Options, build_resources, expand, lay_over
 from anysky.spec.formats.config import HOOKS
 from anysky.spec.formats.resources import ALTERNATIVE, RESOURCES
@@ -16,7 +17,7 @@ from anysky.spec.sdk.clouds import Cloud, cloud_named
 from anysky.spec.units import whole_if_exact
 
 
-class Resources:
+class Resources(left_out.ExplainsAbsence):
     """One alternative. It never changes: `copy` makes a variant. Arguments are as in a task file."""
 
     def __init__(

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from anysky.errors import NotSupportedError
+from anysky.spec import left_out
 from anysky.spec.formats.storage import BUCKET
 from anysky.spec.sdk.checking import checked
 
@@ -38,7 +39,7 @@ class FileMountType(StrEnum):
     DATASET_RW = "DATASET_RW"
 
 
-class Storage:
+class Storage(left_out.ExplainsAbsence):
     """Describes a bucket. Making one creates and uploads nothing."""
 
     def __init__(
@@ -48,11 +49,14 @@ class Storage:
         stores: Sequence[StoreType | str] | None = None,
         persistent: bool = True,
         mode: StorageMode | str = StorageMode.MOUNT,
+        sync_on_reconstruction: bool = True,
         *,
         mount_cached_config: Mapping[str, Any] | None = None,
         file_mount_type: FileMountType | str | None = None,
         mount_config: Mapping[str, Any] | None = None,
     ) -> None:
+        if not sync_on_reconstruction:
+            raise left_out.refusal("sync_on_reconstruction=False")
         self.name = name
         self.source = source
         self.stores = list(stores or ())

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from anysky.errors import InvalidInputError, NotSupportedError
+from anysky.errors import InvalidInputError
+from anysky.spec import left_out
 from anysky.spec.draft import TaskDraft
 from anysky.spec.formats.task import TASK
 from anysky.spec.problems import Report
@@ -47,7 +48,7 @@ class Secret:
         return HIDDEN
 
 
-class Task:
+class Task(left_out.ExplainsAbsence):
     """Arguments are as in a task file. Variables are filled in at launch, so later changes to them count."""
 
     def __init__(
@@ -67,15 +68,14 @@ class Task:
         docker_image: str | None = None,
         event_callback: str | None = None,
         blocked_resources: Iterable[Resources] | None = None,
-        api_server_access: bool = True,
+        api_server_access: bool | None = None,
         max_duration: float | str | None = None,
         max_cost: float | None = None,
         estimated_duration: float | str | None = None,
         deadline: float | str | Mapping[str, Any] | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        if blocked_resources:
-            raise NotSupportedError("blocked_resources is not supported.", "List the resources to allow.")
+        left_out.refuse(blocked_resources=blocked_resources)
         self.name = name
         self.setup = setup
         self.run = run
@@ -167,7 +167,6 @@ class Task:
             },
             "file_mounts": {**self.file_mounts, **buckets},
             "config": self._config_with_hooks(),
-            "api_server_access": self.api_server_access and None,
             **self._transfers,
         }
         # An empty `service` or `pool` is one with all its defaults.
