@@ -28,14 +28,20 @@ class InvalidInputError(AnyskyError, ValueError):
 
 
 class InvalidConfigError(InvalidInputError):
+    """A config file or setting is wrong."""
+
     code = "invalid_config"
 
 
 class InvalidClusterNameError(InvalidInputError):
+    """A cluster cannot have that name."""
+
     code = "invalid_cluster_name"
 
 
 class InvalidWorkspaceNameError(InvalidInputError):
+    """A workspace cannot have that name."""
+
     code = "invalid_workspace_name"
 
 
@@ -52,10 +58,14 @@ class StorageSpecError(InvalidInputError):
 
 
 class StorageNameError(StorageSpecError):
+    """A bucket cannot have that name."""
+
     code = "storage_name"
 
 
 class StorageSourceError(StorageSpecError):
+    """A bucket's source is malformed or missing."""
+
     code = "storage_source"
 
 
@@ -72,30 +82,44 @@ class NotSupportedError(AnyskyError):
 
 
 class NotFoundError(AnyskyError):
+    """What the call names does not exist."""
+
     code = "not_found"
 
 
 class ClusterDoesNotExist(NotFoundError, ValueError):
+    """No cluster has that name."""
+
     code = "cluster_not_found"
 
 
 class JobNotFound(NotFoundError):
+    """No job has that id or name."""
+
     code = "job_not_found"
 
 
 class PoolDoesNotExistError(NotFoundError):
+    """No pool has that name."""
+
     code = "pool_not_found"
 
 
 class VolumeNotFoundError(NotFoundError):
+    """No volume has that name."""
+
     code = "volume_not_found"
 
 
 class VolumeInUseError(AnyskyError):
+    """A cluster, pool or managed job is using the volume."""
+
     code = "volume_in_use"
 
 
 class ClusterNotUpError(AnyskyError):
+    """The call needs a cluster that is up."""
+
     code = "cluster_not_up"
 
 
@@ -112,22 +136,32 @@ class ResourcesMismatchError(AnyskyError):
 
 
 class BudgetExceededError(AnyskyError):
+    """A launch or start would go over a budget."""
+
     code = "budget_exceeded"
 
 
 class QuotaExceededError(BudgetExceededError):
+    """A launch or start would go over a workspace's quota."""
+
     code = "quota_exceeded"
 
 
 class NotAuthenticatedError(AnyskyError, RuntimeError):
+    """The server needs a sign-in, or has refused the token."""
+
     code = "not_authenticated"
 
 
 class PermissionDeniedError(AnyskyError):
+    """The caller may not do this."""
+
     code = "permission_denied"
 
 
 class UserRequestRejectedByPolicy(PermissionDeniedError):
+    """The admin policy has refused the request."""
+
     code = "rejected_by_policy"
 
 
@@ -140,6 +174,8 @@ class TooManySignInsError(TooManyRequestsError):
 
 
 class APIVersionMismatchError(AnyskyError, RuntimeError):
+    """The client and the server have no API version in common."""
+
     code = "version_mismatch"
 
 
@@ -148,10 +184,14 @@ class DatabaseUnavailableError(AnyskyError):
 
 
 class RequestCancelled(AnyskyError):
+    """The request was cancelled before it ended."""
+
     code = "request_cancelled"
 
 
 class ApiServerConnectionError(AnyskyError, RuntimeError):
+    """The server cannot be reached or started."""
+
     code = "server_unreachable"
 
 

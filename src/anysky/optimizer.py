@@ -8,6 +8,8 @@ from anysky.spec.sdk import Dag, OptimizeTarget, Resources
 
 
 class Optimizer:
+    """Plans a Dag and returns it, where `anysky.optimize` returns the plan."""
+
     @staticmethod
     def optimize(
         dag: Dag,

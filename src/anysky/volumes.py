@@ -17,7 +17,7 @@ __all__ = ["Volume", "VolumeStatus", "apply", "delete", "ls"]
 
 
 class Volume:
-    """What a volume file holds. `size` reads back as GiB."""
+    """Describes a volume. Arguments are as in a volume file, and `size` reads back as GiB."""
 
     def __init__(
         self,
@@ -36,9 +36,11 @@ class Volume:
 
     @classmethod
     def from_yaml_config(cls, config: Mapping[str, Any]) -> Self:
+        """Makes one from a volume file's data."""
         return cls(**msgspec.to_builtins(read_volume(None, config)))
 
     def to_yaml_config(self) -> dict[str, Any]:
+        """Returns a volume file's data."""
         return {key: value for key, value in vars(self).items() if value}
 
     def __repr__(self) -> str:
@@ -46,7 +48,7 @@ class Volume:
 
 
 def apply(volume: Volume) -> RequestId[None]:
-    """Makes the volume, or with `use_existing` lists one that exists."""
+    """Creates the volume, or with `use_existing` adopts one that exists."""
     if not isinstance(volume, Volume):
         raise InvalidInputError(
             f"A Volume is needed, not {type(volume).__name__}.", "Use Volume.from_yaml_config for a dict."
@@ -58,12 +60,13 @@ def apply(volume: Volume) -> RequestId[None]:
 
 
 def ls(refresh: bool = False, names: Sequence[str] | None = None) -> RequestId[list[VolumeInfo]]:
+    """Lists volumes, by default all. `refresh` asks the providers first."""
     names = [names] if isinstance(names, str) else names
     return RequestId.resolved([] if names is not None and not names else _calls.listed(names or (), refresh))
 
 
 def delete(names: Sequence[str], purge: bool = False) -> RequestId[None]:
-    """Each volume has a request of its own, so all but the last are waited for here."""
+    """Deletes volumes with their data. It waits for all but the last, whose request it returns."""
     requests = [_calls.delete(name, purge) for name in ([names] if isinstance(names, str) else names)]
     for request in requests[:-1]:
         reading.follow_request(request.request_id, lambda _: None)

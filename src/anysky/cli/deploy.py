@@ -19,9 +19,15 @@ _START_SECONDS = 900
 @click.option(
     "-c", "--cluster", "name", default="anysky-server", show_default=True, help="The cluster's name."
 )
-@click.option("--port", type=click.IntRange(1024, 65535), default=DEFAULT_PORT, show_default=True)
-@click.option("--cpus", default="2+", show_default=True)
-@click.option("--memory", default="4+", show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(1024, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    help="The server's port.",
+)
+@click.option("--cpus", default="2+", show_default=True, help="The machine's vCPUs.")
+@click.option("--memory", default="4+", show_default=True, help="The machine's memory, in GB.")
 @options.yes_option
 def deploy(infra: str, name: str, port: int, cpus: str, memory: str, yes: bool) -> None:
     """Put an always-on server on a small machine, and sign in. Run it again to upgrade or restart it."""

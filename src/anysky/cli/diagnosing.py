@@ -57,13 +57,30 @@ def _share(used: int | None, total: int | None) -> str:
 
 
 @click.command("debug-dump")
-@click.option("-r", "--request-ids", "requests", multiple=True, metavar="ID", help="Repeatable.")
-@click.option("-c", "--cluster-names", "clusters", multiple=True, metavar="NAME", help="Repeatable.")
 @click.option(
-    "-j", "--job-ids", "jobs", multiple=True, type=int, metavar="ID", help="A managed job. Repeatable."
+    "-r", "--request-ids", "requests", multiple=True, metavar="ID", help="Include this request. Repeatable."
 )
 @click.option(
-    "--recent-minutes", type=click.FloatRange(0, 1e7), help="All that was active in so long. Default: 60."
+    "-c",
+    "--cluster-names",
+    "clusters",
+    multiple=True,
+    metavar="NAME",
+    help="Include this cluster. Repeatable.",
+)
+@click.option(
+    "-j",
+    "--job-ids",
+    "jobs",
+    multiple=True,
+    type=int,
+    metavar="ID",
+    help="Include this managed job. Repeatable.",
+)
+@click.option(
+    "--recent-minutes",
+    type=click.FloatRange(0, 1e7),
+    help="Include all that was active this recently. Default: 60.",
 )
 @click.option("--output", "file", metavar="FILE", help="The zip file to write.")
 @options.unused_async_option

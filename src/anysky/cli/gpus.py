@@ -44,7 +44,7 @@ def _listing_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @gpus.command()
-@click.option("-c", "--context", help="Default: the first that is allowed.")
+@click.option("-c", "--context", help="The Kubernetes context. Default: the first that is allowed.")
 @click.option("--cleanup", is_flag=True, help="Only remove the Jobs that an interrupted run left.")
 @click.option("--async", "is_async", is_flag=True, help="Do not wait for the labels.")
 @config_option

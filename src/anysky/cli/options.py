@@ -102,7 +102,7 @@ def idle_options(minutes_flag: str) -> Callable[[Command], Command]:
         click.option(
             "--wait-for",
             type=click.Choice(["jobs_and_ssh", "jobs", "gpus", "none"], case_sensitive=False),
-            help="What keeps it from being idle. The default is jobs_and_ssh.",
+            help="What keeps it from being idle. Default: jobs_and_ssh.",
         ),
     )
 
@@ -112,7 +112,7 @@ output_option = click.option(
     "--output",
     type=click.Choice(["table", "json"], case_sensitive=False),
     default="table",
-    help="The format.",
+    help="The output format.",
 )
 config_option = click.option("--config", "config_flags", **_CONFIG)
 unused_config_option = click.option(
@@ -124,7 +124,7 @@ workspace_option = click.option(
     expose_value=False,
     metavar="NAME",
     callback=_choose_workspace,
-    help="In this workspace.",
+    help="The workspace to use.",
 )
 minimize_option = click.option(
     "--minimize",
@@ -137,6 +137,8 @@ unused_async_option = noted_option("--async/--no-async", why="the command waits 
 retry_option = click.option(
     "-r", "--retry-until-up", is_flag=True, help="Keep trying until there is capacity."
 )
-all_users_option = click.option("-u", "--all-users", is_flag=True, help="Those of all users.")
+all_users_option = click.option(
+    "-u", "--all-users", is_flag=True, help="Include other users', and not only your own."
+)
 cluster_argument = click.argument("cluster", shell_complete=complete_cluster)
 clusters_argument = click.argument("names", metavar="[CLUSTER]...", nargs=-1, shell_complete=complete_cluster)

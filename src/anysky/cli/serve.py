@@ -35,7 +35,7 @@ def serve() -> None:
 
 @serve.command()
 @_entry_argument
-@click.option("-n", "--service-name", metavar="NAME", help="Default: a new one.")
+@click.option("-n", "--service-name", metavar="NAME", help="The service's name. Default: a new one.")
 @click.option(
     "--host",
     default=services.LOOPBACK,
@@ -44,7 +44,7 @@ def serve() -> None:
     help="Where the endpoint listens. Default: on loopback, for this computer alone.",
 )
 @click.option(
-    "--port", type=click.IntRange(1, 65535), help="The endpoint's. Default: the first free from 30001."
+    "--port", type=click.IntRange(1, 65535), help="The endpoint's port. Default: the first free from 30001."
 )
 @nameless_task_options
 @options.stacked(options.yes_option, options.async_option, options.config_option)
@@ -98,7 +98,11 @@ def update(service: str, entry: tuple[str, ...], mode: UpdateMode, **flags: Any)
 @serve.command()
 @click.argument("service")
 @click.option(
-    "--to", "number", type=click.IntRange(1), metavar="VERSION", help="Default: the last that has served."
+    "--to",
+    "number",
+    type=click.IntRange(1),
+    metavar="VERSION",
+    help="The version to go back to. Default: the last that has served.",
 )
 @_mode_option
 @options.stacked(options.yes_option, options.async_option, options.unused_config_option)

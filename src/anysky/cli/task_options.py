@@ -30,7 +30,7 @@ COMMAND_TASK_NAME = "sky-cmd"  # what SkyPilot's queue shows, and scripts look f
 _OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("--workdir", {"type": click.Path(readable=False), "help": "A folder to put in ~/sky_workdir."}),
     ("--git-url", {"metavar": "URL", "help": "A git repository to use as the workdir."}),
-    ("--git-ref", {"metavar": "REF", "help": "Its branch, tag or commit."}),
+    ("--git-ref", {"metavar": "REF", "help": "The repository's branch, tag or commit."}),
     ("--infra", {"metavar": "PLACE", "help": "CLOUD[/REGION[/ZONE]], k8s/CONTEXT, ssh/POOL or local."}),
     ("--cloud", {"hidden": True}),
     ("--region", {"hidden": True}),
@@ -43,7 +43,7 @@ _OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("--use-spot/--no-use-spot", {"default": None, "help": "Use spot machines."}),
     ("--disk-size", {"metavar": "GB", "help": "The size of the system disk."}),
     ("--disk-tier", {"metavar": "TIER", "help": f"Its speed: {', '.join(DISK_TIERS)} or none."}),
-    ("--network-tier", {"metavar": "TIER", "help": "standard or best."}),
+    ("--network-tier", {"metavar": "TIER", "help": "The network between nodes: standard or best."}),
     ("--local-disk", {"metavar": "KIND:GB[+]", "help": "Scratch disks, such as nvme:1000+."}),
     ("--image-id", {"metavar": "IMAGE", "help": "A machine image, or docker:IMAGE."}),
     ("--ports", {"multiple": True, "metavar": "PORT[-PORT]", "help": "Ports to open. Repeatable."}),

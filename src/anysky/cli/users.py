@@ -44,7 +44,7 @@ def list_users(output: str) -> None:
 
 @users.command()
 @click.argument("name")
-@click.option("--role", type=_ROLE, default="user", show_default=True)
+@click.option("--role", type=_ROLE, default="user", show_default=True, help="What they may do.")
 @click.option("--service-account", is_flag=True, help="For a program: it signs in only with tokens.")
 @_password_option
 def add(name: str, role: Role, service_account: bool, has_password: bool) -> None:
@@ -58,7 +58,7 @@ def add(name: str, role: Role, service_account: bool, has_password: bool) -> Non
 
 @users.command("set")
 @click.argument("name")
-@click.option("--role", type=_ROLE)
+@click.option("--role", type=_ROLE, help="What they may do.")
 @click.option(
     "--disable/--enable", default=None, help="Disabling revokes their tokens. Their clusters run on."
 )

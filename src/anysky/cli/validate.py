@@ -16,7 +16,13 @@ from anysky.spec.units import whole_if_exact
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False))
-@click.option("-o", "--output", type=click.Choice(["table", "json"], case_sensitive=False), default="table")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json"], case_sensitive=False),
+    default="table",
+    help="The output format.",
+)
 def validate(files: tuple[str, ...], output: str) -> None:
     """Check task files, and report every error with its line.
 

@@ -23,9 +23,11 @@ def volumes() -> None:
 @volumes.command()
 @click.argument("file", metavar="[YAML]", required=False)
 @click.option("-n", "--name", help="Tasks mount the volume by this name.")
-@click.option("--type", "kind", metavar="TYPE", help="aws-ebs, folder, k8s-pvc or k8s-hostpath.")
+@click.option(
+    "--type", "kind", metavar="TYPE", help="The kind of volume, such as aws-ebs, gcp-pd, k8s-pvc or folder."
+)
 @click.option("--infra", help="Where it is, such as aws/us-east-1, k8s/CONTEXT, ssh/POOL or local.")
-@click.option("--size", help="Such as 100GB.")
+@click.option("--size", help="Its size, such as 100GB.")
 @click.option(
     "--use-existing/--no-use-existing", default=None, help="Use one that exists. anysky never deletes it."
 )

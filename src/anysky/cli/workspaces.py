@@ -82,7 +82,7 @@ def create(name: str, settings: tuple[str, ...], private: bool | None, added: tu
 
 @workspace.command("set")
 @_changes
-@click.option("--remove-user", "removed", multiple=True, metavar="NAME", help="Repeatable.")
+@click.option("--remove-user", "removed", multiple=True, metavar="NAME", help="Remove a member. Repeatable.")
 @click.option(
     "--unset", multiple=True, metavar="KEY", help="Remove a setting, such as quota.gpus. Repeatable."
 )

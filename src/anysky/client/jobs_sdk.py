@@ -34,7 +34,10 @@ def launch(
     num_jobs: int | None = None,
     job_group: int | str | None = None,
 ) -> RequestId[tuple[list[int], None]]:
-    """Resolves to the jobs' ids, and None where SkyPilot has its controller's handle."""
+    """Submits a managed job, or `num_jobs` copies. What the command's prompt notes comes as warnings.
+
+    Resolves to the jobs' ids, and None where SkyPilot has its controller's handle.
+    """
     left_out.refuse(job_group=job_group)
     dag = Dag.of(task)
     submission = JobSubmission(
@@ -75,7 +78,10 @@ def queue(
     job_ids: Sequence[int] | None = None,
     version: int = 1,
 ) -> RequestId[Any]:
-    """Every task of every job, the newest job first. The answer is always fresh."""
+    """Lists every task of every managed job, the newest job first. `refresh` changes nothing.
+
+    With `version=2`, the result is that of `queue_v2`.
+    """
     if version not in (1, 2):
         raise InvalidInputError(f"`version` is 1 or 2, not {version}.")
     if version == 2:
@@ -98,9 +104,10 @@ def queue_v2(
     infra_match: str | None = None,
     name_match: str | None = None,
 ) -> RequestId[CountedQueue]:
-    """`limit` counts jobs. Each record has all of its fields, whichever `fields` asks for.
+    """Resolves to the tasks, the count of matching jobs, their tasks by status, and the count of all.
 
-    The times are seconds since the epoch, `infra_match` is as `--infra`, and `name_match` is part of a name.
+    `limit` counts jobs. The times are seconds since the epoch, `infra_match` is as `--infra`, and
+    `name_match` is part of a name. `refresh` and `fields` change nothing.
     """
     key = _SORT_KEYS.get(sort_by or "id", sort_by or "")
     if key not in ManagedJobInfo.__struct_fields__ or key == "attempts":
@@ -143,7 +150,7 @@ def cancel(
     graceful_timeout: float | None = None,
     task: int | str | None = None,
 ) -> RequestId[None]:
-    """Resolves once nothing of the jobs runs. Every cancel is graceful."""
+    """Cancels managed jobs, and resolves once nothing of them runs. Every cancel is graceful."""
     cancelled = managed.cancel(
         [int(each) for each in job_ids or ()],
         name=name,
@@ -168,7 +175,11 @@ def wait(
     poll_interval: float = 15,
     task: int | str | None = None,
 ) -> RequestId[int]:
-    """Resolves to the exit code, or raises TimeoutError. The end is heard of without polling."""
+    """Waits for a job, or one `task` of it, and resolves to the exit code.
+
+    `get` raises TimeoutError once `timeout` has passed. Nothing is polled, so `poll_interval` changes
+    nothing.
+    """
     until = None if timeout is None else time.monotonic() + timeout
     found, task_id = managed.find(job_id, name, task)
 
@@ -272,7 +283,7 @@ def download_logs(
     controller: bool = False,
     local_dir: str = "~/sky_logs",
 ) -> dict[int, str]:
-    """The job's folder, which has both its `run.log` and its `controller.log`."""
+    """Saves a job's `run.log` and `controller.log`, and returns their folder by job id."""
     job_id, _ = managed.find(job_id, name)
     return {job_id: job_logs.download(job_id, None, local_dir)}
 

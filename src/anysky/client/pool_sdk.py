@@ -34,13 +34,14 @@ def pool_apply(
 
 
 def pool_status(pool_names: str | Sequence[str] | None = None) -> RequestId[list[PoolInfo]]:
+    """Lists pools with their workers, by default all."""
     return RequestId.resolved(pools.listing(as_list(pool_names)))
 
 
 def pool_down(
     pool_names: str | Sequence[str] | None = None, all: bool = False, purge: bool = False
 ) -> RequestId[None]:
-    """Returns once the workers are confirmed gone."""
+    """Deletes pools, and returns once their workers are confirmed gone. `purge` cancels their jobs."""
     if bool(pool_names) == all:
         raise InvalidInputError("Give the names of pools, or all=True.")
     names = [each.name for each in pools.listing(as_list(pool_names))]

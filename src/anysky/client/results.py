@@ -13,7 +13,7 @@ U = TypeVar("U")
 
 
 class RequestId(str, Generic[T]):
-    """Give it to `get`. A call that only reads is answered at once, and its id carries the answer."""
+    """A string to give to `get`. A call that only reads is answered at once: its id carries the answer."""
 
     result: tuple[T] | None = None
 
@@ -25,6 +25,8 @@ class RequestId(str, Generic[T]):
 
 
 class ClusterHandle(Struct, frozen=True, kw_only=True):
+    """A cluster, as it was when the call resolved."""
+
     cluster_name: str
     launched_nodes: int
     head_ip: str | None
@@ -46,6 +48,7 @@ class ClusterHandle(Struct, frozen=True, kw_only=True):
         )
 
     def get_cluster_name(self) -> str:
+        """Returns `cluster_name`."""
         return self.cluster_name
 
 

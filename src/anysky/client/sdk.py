@@ -118,6 +118,7 @@ def status(
     refresh: StatusRefreshMode | bool = StatusRefreshMode.NONE,
     all_users: bool = False,
 ) -> RequestId[list[ClusterRecord]]:
+    """Lists clusters, by default all of yours. `refresh=True` asks the providers first."""
     names = [cluster_names] if isinstance(cluster_names, str) else cluster_names
     is_fresh = refresh is True or refresh == StatusRefreshMode.FORCE
     found = [] if names is not None and not names else reading.status(names or (), is_fresh, all_users)
@@ -133,6 +134,7 @@ def start(
     force: bool = False,
     down_after: float | str | None = None,
 ) -> RequestId[ClusterHandle]:
+    """Starts a stopped cluster. With `force`, one that is up is restarted, which cancels its jobs."""
     timer = wishes.start_autostop(idle_minutes_to_autostop, down, wait_for, down_after)
     return RequestId(wishes.start(cluster_name, timer, retry_until_up, force).request_id)
 
@@ -140,7 +142,10 @@ def start(
 def stop(
     cluster_name: str, purge: bool = False, graceful: bool = False, graceful_timeout: float | None = None
 ) -> RequestId[None]:
-    """Every stop is graceful. `graceful_timeout` is how many seconds writes to buckets are waited for."""
+    """Ends a cluster's jobs and stops its machines, keeping their disks.
+
+    Every stop is graceful. `graceful_timeout` is how many seconds to wait for writes to buckets.
+    """
     if purge:
         raise left_out.refusal("stop(purge=True)")
     return RequestId(wishes.stop(cluster_name, graceful_timeout).request_id)
@@ -149,7 +154,10 @@ def stop(
 def down(
     cluster_name: str, purge: bool = False, graceful: bool = False, graceful_timeout: float | None = None
 ) -> RequestId[None]:
-    """With `purge`, the cluster is forgotten even if its machines cannot be confirmed gone."""
+    """Deletes a cluster, and resolves once the provider confirms that its machines are gone.
+
+    With `purge`, the cluster is forgotten even without that confirmation.
+    """
     return RequestId(wishes.down(cluster_name, purge, graceful_timeout).request_id)
 
 
@@ -162,7 +170,7 @@ def autostop(
     hook_timeout: float | None = None,
     down_after: float | str | None = None,
 ) -> RequestId[None]:
-    """Negative minutes switch it off."""
+    """Stops a cluster, or with `down` deletes it, once it is idle. Negative minutes switch that off."""
     timer = wishes.autostop_from(idle_minutes, down, wait_for, down_after)
     assert timer is not None
     timer = replace(timer, hook=hook, hook_timeout=hook_timeout)
@@ -170,6 +178,7 @@ def autostop(
 
 
 def endpoints(cluster: str, port: int | str | None = None) -> RequestId[dict[int, str]]:
+    """Resolves to the address of each of the cluster's open ports, or only of `port`."""
     found = reading.cluster(cluster).endpoints
     return RequestId.resolved(
         {key: value for key, value in found.items() if port is None or key == int(port)}
@@ -179,6 +188,7 @@ def endpoints(cluster: str, port: int | str | None = None) -> RequestId[dict[int
 def queue(
     cluster_name: str, skip_finished: bool = False, all_users: bool = False
 ) -> RequestId[list[JobInfo]]:
+    """Lists a cluster's jobs, newest first."""
     jobs = reading.queue(cluster_name)
     return RequestId.resolved([job for job in jobs if not (skip_finished and job.status.is_terminal())])
 
@@ -186,7 +196,7 @@ def queue(
 def job_status(
     cluster_name: str, job_ids: Sequence[int] | None = None
 ) -> RequestId[dict[int | None, JobStatus | None]]:
-    """Without ids, of the latest job. A job that does not exist has None."""
+    """Resolves to each job's status, by default the latest job's. A job that does not exist has None."""
     statuses = {job.job_id: job.status for job in reading.queue(cluster_name)}
     found: dict[int | None, JobStatus | None] = {
         each: statuses.get(each) for each in job_ids or list(statuses)[:1]
@@ -197,7 +207,7 @@ def job_status(
 def cancel(
     cluster_name: str, all: bool = False, all_users: bool = False, job_ids: Sequence[int] | None = None
 ) -> RequestId[None]:
-    """Without ids or `all`, the latest job that has not ended."""
+    """Cancels jobs on a cluster. Without `job_ids` or `all`, it cancels the latest that has not ended."""
     if job_ids is not None and not job_ids and not (all or all_users):
         return RequestId.resolved(None)
     return RequestId(wishes.cancel(cluster_name, job_ids or (), all or all_users).request_id)
@@ -233,7 +243,10 @@ def tail_logs(
     output_stream: IO[str] | None = None,
     preload_content: bool = True,
 ) -> int | Iterator[str]:
-    """Prints a job's log and returns the command line's exit code for it, or else yields the text."""
+    """Prints a job's log, and returns the exit code that `anysky logs` would have.
+
+    With `preload_content=False` it yields the text instead.
+    """
     exit_code = 0
 
     def texts() -> Iterator[str]:
@@ -257,7 +270,7 @@ def tail_logs(
 
 
 def download_logs(cluster_name: str, job_ids: Sequence[int | str] | None = None) -> dict[str, str]:
-    """For each job, by default the latest, the folder that now has its `run.log`."""
+    """Saves jobs' logs, by default the latest job's, and returns the folder of each `run.log`."""
     chosen: list[int | None] = [int(job_id) for job_id in job_ids or ()]
     return {
         str(job): folder
@@ -266,29 +279,29 @@ def download_logs(cluster_name: str, job_ids: Sequence[int | str] | None = None)
 
 
 def cost_report(days: float | None = 30, by: Grouping = "cluster") -> RequestId[list[CostRow]]:
-    """With None for `days`, of all time."""
+    """Reports the costs of the last `days`, or with None of all time."""
     return RequestId.resolved(money.cost_report(by, days))
 
 
 def events(
     name: str | None = None, job_id: int | None = None, limit: int | None = None
 ) -> RequestId[list[EventInfo]]:
-    """Of a cluster, one of its jobs, a request, "budget", or everything. Oldest first."""
+    """Lists the events of a cluster, one of its jobs, a request, "budget" or everything, oldest first."""
     return RequestId.resolved(reading.history(name, job_id, limit))
 
 
 def orphans() -> RequestId[Orphans]:
-    """Tagged machines that have no record, and where the search failed."""
+    """Searches the providers for tagged machines that have no record, and says where it could not look."""
     return RequestId.resolved(money.orphans())
 
 
 def adopt(name: str, down: bool = False) -> RequestId[None]:
-    """Makes a cluster of an orphan, or with `down` deletes it."""
+    """Makes an orphan a cluster again, or with `down` deletes it."""
     return RequestId(wishes.adopt(name, down).request_id)
 
 
 def storage_ls() -> RequestId[list[BucketInfo]]:
-    """The buckets that tasks have named."""
+    """Lists the buckets that tasks have named."""
     return RequestId.resolved(buckets.listing())
 
 
@@ -301,7 +314,7 @@ def storage_delete(name: str) -> RequestId[None]:
 def check(
     infra_list: Sequence[str] | None = None, verbose: bool = False, workspace: str | None = None
 ) -> RequestId[list[ProviderCheck]]:
-    """Each provider comes with its reason, whatever `verbose` says."""
+    """Says which providers can be used, each with its reason. `verbose` changes nothing."""
     config_flags = [f"active_workspace={workspace}"] if workspace else []
     return RequestId.resolved(planning.check(infra_list or (), config_flags))
 
@@ -316,7 +329,7 @@ def list_accelerators(
     all_regions: bool = False,
     require_price: bool = True,
 ) -> dict[str, list[AcceleratorOffer]]:
-    """The offers by model, always with their prices. `name_filter` is a regular expression."""
+    """Lists offers by model, always with their prices. `name_filter` is a regular expression."""
     try:
         pattern = re.compile(name_filter or "", 0 if case_sensitive else re.IGNORECASE)
     except re.error as error:
@@ -388,14 +401,14 @@ def api_status(
     fields: Sequence[str] | None = None,
     cluster_name: str | None = None,
 ) -> list[RequestInfo]:
-    """Each record has all of its fields, whichever `fields` asks for."""
+    """Lists the requests that are under way, or with `all_status` all. `fields` changes nothing."""
     return reading.requests(request_ids or (), all_status or bool(request_ids), cluster_name, limit)
 
 
 def api_cancel(
     request_ids: Sequence[str] | str | None = None, all_users: bool = False, silent: bool = False
 ) -> RequestId[list[str]]:
-    """Without ids, every launch, exec and start that is under way. Resolves to the ids cancelled."""
+    """Cancels requests, by default every launch, exec and start under way. Resolves to the ids cancelled."""
     ids = [request_ids] if isinstance(request_ids, str) else request_ids
     ended = [
         reading.cancel_request(each)
@@ -405,6 +418,7 @@ def api_cancel(
 
 
 def api_info() -> ServerInfo:
+    """Returns the server's address and version."""
     return reading.server_info()
 
 
@@ -417,11 +431,12 @@ def api_start(**options: object) -> None:
 
 
 def api_stop() -> None:
-    """Clusters and their jobs run on."""
+    """Stops the server on this computer. Clusters and their jobs keep running."""
     connection.stop_server_for_good()
 
 
 def api_server_logs(follow: bool = True, tail: int | None = None) -> None:
+    """Prints the log of the server on this computer."""
     for text in local_server.log_lines(follow, tail):
         print(text, end="", flush=True)
 

@@ -20,12 +20,13 @@ Component = Literal["controller", "load_balancer", "replica"]
 def up(
     task: Task, service_name: str | None = None, *, host: str = services.LOOPBACK, port: int | None = None
 ) -> RequestId[tuple[str, str]]:
-    """Gives the service's name and its endpoint, which holds requests until a replica is ready."""
+    """Starts a service. Resolves to its name and endpoint, which holds requests until a replica is ready."""
     info = _version(task).up(service_name or services.new_name(), host, port, lambda _: None)
     return RequestId.resolved((info.name, info.endpoint or ""))
 
 
 def update(task: Task, service_name: str, mode: UpdateMode = "rolling") -> RequestId[None]:
+    """Gives a service a new version. The old replicas serve until the new ones are ready."""
     services.named(service_name)
     _version(task).update(service_name, _mode(mode), lambda _: None)
     return RequestId.resolved(None)
@@ -38,13 +39,14 @@ def rollback(service_name: str, version: int | None = None, mode: UpdateMode = "
 
 
 def status(service_names: str | Sequence[str] | None = None) -> RequestId[list[ServiceInfo]]:
+    """Lists services with their replicas, by default all."""
     return RequestId.resolved(services.listing(as_list(service_names)))
 
 
 def down(
     service_names: str | Sequence[str] | None = None, all: bool = False, purge: bool = False
 ) -> RequestId[None]:
-    """Returns once the replicas are confirmed gone."""
+    """Deletes services, and returns once their replicas are confirmed gone."""
     if bool(service_names) == all:
         raise InvalidInputError("Give the names of services, or all=True.")
     names = [each.name for each in services.listing(as_list(service_names))]
@@ -56,7 +58,7 @@ def down(
 
 
 def terminate_replica(service_name: str, replica_id: int, purge: bool = False) -> RequestId[None]:
-    """It is drained, and replaced."""
+    """Drains one replica, and replaces it."""
     services.down(service_name, purge, replica_id)
     return RequestId.resolved(None)
 
@@ -69,6 +71,7 @@ def tail_logs(
     output_stream: IO[str] | None = None,
     tail: int | None = None,
 ) -> None:
+    """Prints the log of a `replica`, the gateway (`load_balancer`) or the service itself (`controller`)."""
     for text in codecs.iterdecode(_log(service_name, target, replica_id, follow, tail), "utf-8", "replace"):
         (output_stream or sys.stdout).write(text)
 

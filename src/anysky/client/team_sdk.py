@@ -18,7 +18,7 @@ def api_login(
     service_account_token: str | None = None,
     no_browser: bool = False,
 ) -> None:
-    """With the token, the name and password in the URL, or else in a browser."""
+    """Signs in to a team's server: with the token, a name and password in the URL, or else a browser."""
     remote, password = signing_in.target(endpoint)
     token = service_account_token or (password and signing_in.with_password(remote, password))
     token = token or (None if relogin or not signing_in.is_signed_in(remote) else remote.token)
@@ -29,11 +29,12 @@ def api_login(
 
 
 def api_logout() -> None:
+    """Signs out, so that calls go to the server on this computer again."""
     signing_in.sign_out()
 
 
 def set_preferred_workspace(preferred: str | None) -> None:
-    """For this computer's user, where nothing else names one. None clears it."""
+    """Sets this user's workspace for when nothing else names one. None clears it."""
     team.use_workspace(preferred)
 
 
@@ -52,12 +53,12 @@ def create_debug_dump(
     managed_job_ids: Sequence[int] | None = None,
     recent_minutes: float | None = None,
 ) -> RequestId[Path]:
-    """Resolves to a zip file, which is on this computer already."""
+    """Writes records and events to a zip file on this computer, and resolves to its path."""
     file = Path(tempfile.mkdtemp(prefix="anysky-"), "anysky-debug.zip")
     named = (request_ids or (), cluster_names or (), managed_job_ids or ())
     return RequestId.resolved(diagnosing.write_dump(str(file), *named, recent_minutes))
 
 
 def download_debug_dump(dump_filename: str | Path, local_path: str | None = None) -> str:
-    """Moves that file, by default to the current folder."""
+    """Moves a file from `create_debug_dump`, by default to the current folder."""
     return str(shutil.move(dump_filename, local_path or Path(dump_filename).name))

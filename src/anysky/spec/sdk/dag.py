@@ -42,7 +42,10 @@ class DagExecution(StrEnum):
 
 
 class Dag(left_out.ExplainsAbsence):
-    """Tasks made inside `with Dag() as dag:` join it, and `a >> b` runs `b` after `a`."""
+    """Several tasks. Those made inside `with Dag() as dag:` join it, and `a >> b` runs `b` after `a`.
+
+    The keys of a file's header are its attributes, as are `tasks` and `edges`.
+    """
 
     def __init__(self) -> None:
         self.name: str | None = None
@@ -71,11 +74,13 @@ class Dag(left_out.ExplainsAbsence):
 
     @classmethod
     def from_yaml(cls, yaml_path: FilePath) -> Self:
+        """Reads a file of one or more tasks."""
         report = Report(os.fspath(yaml_path))
         return cls._from_file(read_task_file(yaml_path, report), report)
 
     @classmethod
     def from_yaml_str(cls, yaml_str: str) -> Self:
+        """Reads the text of such a file."""
         report = Report("<string>")
         return cls._from_file(parse_task_file(yaml_str, report), report)
 
@@ -99,26 +104,32 @@ class Dag(left_out.ExplainsAbsence):
         return dag
 
     def add(self, task: "Task") -> None:
+        """Adds a task, unless it is there already."""
         if task not in self.tasks:
             self.tasks.append(task)
 
     def remove(self, task: "Task") -> None:
+        """Removes a task and its edges."""
         self.tasks.remove(task)
         self.edges = [edge for edge in self.edges if task not in edge]
 
     def add_edge(self, first: "Task", second: "Task") -> None:
+        """Runs `second` after `first`, and adds both."""
         self.add(first)
         self.add(second)
         if (first, second) not in self.edges:
             self.edges.append((first, second))
 
     def set_execution(self, execution: DagExecution | str) -> None:
+        """`parallel` makes it a job group, and `serial` a pipeline or DAG."""
         self.execution = DagExecution(execution)
 
     def is_job_group(self) -> bool:
+        """Whether its tasks all start together."""
         return self.execution == DagExecution.PARALLEL
 
     def is_chain(self) -> bool:
+        """Whether each task waits for just the one before it."""
         order = self.in_order()
         return set(self.edges) == set(pairwise(order))
 

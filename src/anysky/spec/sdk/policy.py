@@ -35,6 +35,7 @@ class PolicyConfig(dict[str, Any]):
     """The config of one request, as nested dicts."""
 
     def get_nested(self, keys: Sequence[str], default_value: Any = None) -> Any:
+        """Returns a copy of the value below these keys, or else `default_value`."""
         found: Any = self
         for key in keys:
             if not isinstance(found, dict) or key not in found:
@@ -43,12 +44,14 @@ class PolicyConfig(dict[str, Any]):
         return copy.deepcopy(found)
 
     def set_nested(self, keys: Sequence[str], value: Any) -> None:
+        """Sets the value below these keys, creating the maps on the way."""
         holder: dict[str, Any] = self
         for key in keys[:-1]:
             holder = holder.setdefault(key, {})
         holder[keys[-1]] = value
 
     def pop_nested(self, keys: Sequence[str], default_value: Any = None) -> Any:
+        """Removes and returns the value below these keys, or else returns `default_value`."""
         holder: Any = self
         for key in keys[:-1]:
             holder = holder.get(key) or {}
@@ -71,7 +74,7 @@ class User:
 
 @dataclass
 class UserRequest:
-    """`request_name` is such as `launch`, `exec`, `optimize`, `jobs.launch` or `serve.up`."""
+    """What a policy judges. `request_name` is `launch`, `exec`, `jobs.launch`, `serve.up` and so on."""
 
     task: Task
     skypilot_config: PolicyConfig
@@ -81,6 +84,7 @@ class UserRequest:
     user: User | None = None
 
     def encode(self) -> str:
+        """Returns the JSON that a policy at a URL is sent."""
         return json.dumps(
             {
                 **_encoded(self.task, self.skypilot_config),
@@ -93,6 +97,7 @@ class UserRequest:
 
     @classmethod
     def decode(cls, body: str) -> Self:
+        """Reads that JSON."""
         fields = json.loads(body)
         options, user = fields.get("request_options"), yaml.safe_load(fields.get("user") or "")
         return cls(
@@ -106,23 +111,31 @@ class UserRequest:
 
 @dataclass
 class MutatedUserRequest:
+    """A policy's answer: the task and the config to go on with."""
+
     task: Task
     skypilot_config: PolicyConfig
 
     def encode(self) -> str:
+        """Returns the JSON that a policy at a URL answers with."""
         return json.dumps(_encoded(self.task, self.skypilot_config))
 
     @classmethod
     def decode(cls, body: str, original_request: UserRequest | None = None) -> Self:
+        """Reads that JSON."""
         return cls(*_decoded(json.loads(body)))
 
 
 class AdminPolicy(ABC):
-    """Raise any exception to refuse. It is called several times for one command, as for its plan."""
+    """Subclass it, and name the class in the server's `admin_policy`."""
 
     @classmethod
     @abstractmethod
-    def validate_and_mutate(cls, user_request: UserRequest) -> MutatedUserRequest: ...
+    def validate_and_mutate(cls, user_request: UserRequest) -> MutatedUserRequest:
+        """Returns the request, changed or not. Raise any exception to refuse it.
+
+        One command calls it several times: for its plan, and then for the launch.
+        """
 
 
 def _encoded(task: Task, config: PolicyConfig) -> dict[str, str]:

@@ -18,7 +18,7 @@ from anysky.spec.units import whole_if_exact
 
 
 class Resources(left_out.ExplainsAbsence):
-    """One alternative. It never changes: `copy` makes a variant. Arguments are as in a task file."""
+    """What one node needs. Arguments are as in a task file. It is immutable: `copy` makes a variant."""
 
     def __init__(
         self,
@@ -60,19 +60,20 @@ class Resources(left_out.ExplainsAbsence):
 
     @classmethod
     def from_yaml_config(cls, config: Mapping[str, Any] | None) -> "set[Resources] | list[Resources]":
-        """A list if the alternatives are in order of preference, else a set."""
+        """Reads a task's `resources`: a list if they are in order of preference, and else a set."""
         alternatives, ordered = expand(checked(RESOURCES, config or {}, "resources"))
         resources = [cls(**options) for _, options in alternatives]
         return resources if ordered else set(resources)
 
     def to_yaml_config(self) -> dict[str, Any]:
+        """Returns the data of a task file's `resources`."""
         return deepcopy(self._options)
 
     def to_spec(self) -> ResourceSpec:
         return self._spec
 
     def copy(self, **override: Any) -> "Resources":
-        """None unsets an argument."""
+        """Returns a variant with these arguments changed. None unsets one."""
         hooks = override.pop("hooks", self._hooks)
         top = _read(override)
         base = {key: value for key, value in self._options.items() if key not in override}

@@ -69,6 +69,7 @@ class Storage(left_out.ExplainsAbsence):
 
     @classmethod
     def from_yaml_config(cls, config: Mapping[str, Any]) -> "Storage":
+        """Makes one from an entry of `file_mounts`."""
         fields = checked(BUCKET, config, "Storage", takes_variables=True)
         mode = fields.get("mode", "MOUNT")
         storage = cls(
@@ -83,9 +84,11 @@ class Storage(left_out.ExplainsAbsence):
         return storage
 
     def add_store(self, store_type: StoreType | str) -> None:
+        """Names the store for a new bucket. It can have only one."""
         self.stores.append(store_type)
 
     def to_yaml_config(self) -> dict[str, Any]:
+        """Returns an entry of `file_mounts`."""
         if len({store.lower() for store in self.stores}) > 1:
             raise NotSupportedError("A Storage is in one store.", "Make a Storage for each store.")
         fields = {

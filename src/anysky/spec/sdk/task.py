@@ -49,7 +49,10 @@ class Secret:
 
 
 class Task(left_out.ExplainsAbsence):
-    """Arguments are as in a task file. Variables are filled in at launch, so later changes to them count."""
+    """What to run, and what it needs. Arguments are as in a task file, and are attributes too.
+
+    Variables are filled in at launch, so later changes to them count.
+    """
 
     def __init__(
         self,
@@ -110,11 +113,13 @@ class Task(left_out.ExplainsAbsence):
 
     @classmethod
     def from_yaml(cls, yaml_path: FilePath) -> Self:
+        """Reads a task file."""
         report = Report(os.fspath(yaml_path))
         return cls._from_file(read_task_file(yaml_path, report), report)
 
     @classmethod
     def from_yaml_str(cls, yaml_str: str) -> Self:
+        """Reads a task file's text."""
         report = Report("<string>")
         return cls._from_file(parse_task_file(yaml_str, report), report)
 
@@ -125,6 +130,7 @@ class Task(left_out.ExplainsAbsence):
         env_overrides: Variables | None = None,
         secrets_overrides: Variables | None = None,
     ) -> Self:
+        """Reads a task file's data. The overrides win over its `envs` and `secrets`."""
         report = Report("Task")
         draft = read_task(config, report)
         if draft.fields.get("depends_on"):
@@ -183,6 +189,7 @@ class Task(left_out.ExplainsAbsence):
         return spec
 
     def get_resource_config(self) -> dict[str, Any]:
+        """Returns the data of a task file's `resources`."""
         ordered = isinstance(self.resources, list)
         # A set has no order of its own, and equal prices should give the same plan each time.
         alternatives = self.resources if ordered else sorted(self.resources, key=repr)
@@ -205,7 +212,7 @@ class Task(left_out.ExplainsAbsence):
         return self.config | {"hooks": [*self.config.get("hooks", ()), *hooks[0]]}
 
     def set_resources(self, resources: Alternatives) -> Self:
-        """A list is an order of preference; of a set, the cheapest wins."""
+        """Replaces the resources. A list is an order of preference, and of a set the cheapest wins."""
         given = {resources} if isinstance(resources, Resources) else resources
         if not isinstance(given, list | set) or not given or not all(isinstance(r, Resources) for r in given):
             raise InvalidInputError("set_resources takes a Resources, or a list or set of them.")
@@ -213,6 +220,7 @@ class Task(left_out.ExplainsAbsence):
         return self
 
     def set_resources_override(self, override_params: Mapping[str, Any]) -> Self:
+        """Changes these arguments in every alternative."""
         changed = [resources.copy(**override_params) for resources in self.resources]
         return self.set_resources(changed if isinstance(self.resources, list) else set(changed))
 
@@ -221,7 +229,7 @@ class Task(left_out.ExplainsAbsence):
         return any(resources.use_spot for resources in self.resources)
 
     def update_envs(self, envs: Variables | None) -> Self:
-        """A name that is already a secret stays one."""
+        """Adds or replaces variables. A name that is already a secret stays one."""
         for name, value in checked(TASK, {"envs": dict(envs or {})}, "Task")["envs"].items():
             if name in self.secrets:
                 self.update_secrets({name: value})
@@ -230,6 +238,7 @@ class Task(left_out.ExplainsAbsence):
         return self
 
     def update_secrets(self, secrets: Variables | None) -> Self:
+        """Adds or replaces secrets. A variable of the same name becomes one."""
         values = {name: _revealed(value) for name, value in dict(secrets or {}).items()}
         for name, value in checked(TASK, {"secrets": values}, "Task")["secrets"].items():
             plain = self.envs.pop(name, None)
@@ -238,34 +247,41 @@ class Task(left_out.ExplainsAbsence):
         return self
 
     def update_workdir(self, workdir: FilePath | Mapping[str, str] | None) -> Self:
+        """Replaces the workdir: a folder, or `{"url": ..., "ref": ...}` for git."""
         self.workdir = workdir
         return self
 
     def set_file_mounts(self, file_mounts: Mapping[str, FilePath] | None) -> Self:
+        """Replaces the files to copy: for each path on the node, a local path or a bucket's URL."""
         self.file_mounts = {}
         return self.update_file_mounts(file_mounts or {})
 
     def update_file_mounts(self, file_mounts: Mapping[str, FilePath]) -> Self:
+        """Adds to the files to copy."""
         self.file_mounts |= checked(TASK, {"file_mounts": file_mounts}, "Task")["file_mounts"]
         return self
 
     def set_storage_mounts(self, storage_mounts: Mapping[str, Storage] | None) -> Self:
+        """Replaces the buckets, by their path on the node."""
         self.storage_mounts = dict(storage_mounts or {})
         return self
 
     def update_storage_mounts(self, storage_mounts: Mapping[str, Storage]) -> Self:
+        """Adds to the buckets."""
         self.storage_mounts |= storage_mounts
         return self
 
     def set_volumes(self, volumes: Mapping[str, Any]) -> Self:
+        """Replaces the volumes, by their path on the node."""
         self.volumes = deepcopy(dict(volumes))
         return self
 
     def update_volumes(self, volumes: Mapping[str, Any]) -> Self:
+        """Adds to the volumes."""
         return self.set_volumes({**self.volumes, **volumes})
 
     def set_service(self, service: Mapping[str, Any] | None) -> Self:
-        """`service` is as in a task file, or another task's."""
+        """Replaces the `service`, which is as in a task file."""
         self.service = None if service is None else checked(TASK, {"service": service}, "Task")["service"]
         return self
 
@@ -275,23 +291,29 @@ class Task(left_out.ExplainsAbsence):
         return self
 
     def set_inputs(self, inputs: str, estimated_size_gigabytes: float) -> Self:
+        """Says what the task reads, so that the plan can count egress."""
         self._transfers["inputs"] = {inputs: estimated_size_gigabytes}
         return self
 
     def set_outputs(self, outputs: str, estimated_size_gigabytes: float) -> Self:
+        """Says what the task writes, so that the plan can count egress."""
         self._transfers["outputs"] = {outputs: estimated_size_gigabytes}
         return self
 
     def get_inputs(self) -> str | None:
+        """Returns the URL or name of the first input."""
         return next(iter(self._transfers["inputs"]), None)
 
     def get_outputs(self) -> str | None:
+        """Returns the URL or name of the first output."""
         return next(iter(self._transfers["outputs"]), None)
 
     def get_estimated_inputs_size_gigabytes(self) -> float | None:
+        """Returns the size of the first input."""
         return next(iter(self._transfers["inputs"].values()), None)
 
     def get_estimated_outputs_size_gigabytes(self) -> float | None:
+        """Returns the size of the first output."""
         return next(iter(self._transfers["outputs"].values()), None)
 
     def __rshift__(self, other: "Task") -> "Task":
