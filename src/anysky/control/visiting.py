@@ -4,7 +4,7 @@ from anysky.agent.link import Link, LinkBroken, Refusal
 from anysky.control.machines import Machines, as_node
 from anysky.control.world import World
 from anysky.nodes.transport import Unreachable
-from anysky.providers.containers import needs_container, start_container
+from anysky.providers.containers import task_site
 from anysky.providers.errors import ProviderError
 from anysky.state import clusters
 from anysky.state.database import Transaction
@@ -27,9 +27,7 @@ async def visit(world: World, cluster_id: str, rank: int) -> Link | None:
 
 
 async def _open(machines: Machines, rank: int) -> Link:
-    provider, spec, node = machines.unverified_provider(), machines.spec, as_node(machines.group.nodes[rank])
-    site = await provider.site(spec, node)
-    if needs_container(spec, site):
-        site = (await start_container(provider, spec, node, site, lambda *_: None)).site
+    node = as_node(machines.group.nodes[rank])
+    site = await task_site(machines.unverified_provider(), machines.spec, node)
     link = await machines.world.open_link(site, node.id, None)
     return await link.greeted()

@@ -10,7 +10,7 @@ from anysky.gateway.tickets import unpack
 from anysky.nodes.linking import open_link
 from anysky.nodes.ssh import SshConnections
 from anysky.nodes.transport import Unreachable
-from anysky.providers.containers import needs_container, start_container
+from anysky.providers.containers import task_site
 from anysky.providers.contract import Context
 from anysky.providers.errors import ProviderError
 from anysky.providers.registry import Providers
@@ -40,10 +40,7 @@ class NodeLinks:
     async def _open(self, ticket: Ticket) -> Link:
         account, group, node = unpack(ticket)
         provider = self.providers.open(ticket.provider, account)
-        site = await provider.site(group, node)
-        if needs_container(group, site):
-            site = (await start_container(provider, group, node, site, lambda *_: None)).site
-        link = await open_link(site, node.id)
+        link = await open_link(await task_site(provider, group, node), node.id)
         return await link.greeted()
 
 

@@ -72,6 +72,14 @@ async def start_container(
         request["heard"] = status["news"]
 
 
+async def task_site(provider: Provider, group: GroupSpec, node: Node) -> Site:
+    """Of a node that has been set up already: its container, if it has one."""
+    site = await provider.site(group, node)
+    if needs_container(group, site):
+        return (await start_container(provider, group, node, site, lambda *_: None)).site
+    return site
+
+
 def _order(provider: Provider, group: GroupSpec, node: Node, host: Site) -> Order:
     own = blueprints.run_options(provider.account.config)
     options = [] if blueprints.sets_option(own, "--net", "--network") else ["--network=host"]
