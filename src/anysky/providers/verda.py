@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from anysky.agent.release_call import ReleaseCall
 from anysky.api.plans import Offer
+from anysky.api.volumes import HOURS_A_MONTH
 from anysky.providers.contract import GroupSpec, NodeState, Placement
 from anysky.providers.errors import (
     BadRequest,
@@ -41,7 +42,7 @@ _URL = "https://api.verda.com/v1"
 # Verda has two ways to name images: `24.04.cuda12.9.docker`, and the older `ubuntu-24.04-cuda-12.8-docker`.
 _UBUNTU = re.compile(r"(ubuntu-)?\d\d\.\d\d\b")
 _LEAST_DISK_GB = 50
-_DISK_DOLLARS_A_GB_HOUR = 0.2 / 730
+_DISK_DOLLARS_A_GB_HOUR = 0.2 / HOURS_A_MONTH
 _STATES: dict[str, NodeState] = {
     **dict.fromkeys(("new", "ordered", "validating", "pending", "provisioning"), "pending"),
     "running": "running",

@@ -1,6 +1,7 @@
 """The OS disk and its price. On Azure a disk's speed and price both go by its size, in steps."""
 
 from anysky.api.plans import Offer
+from anysky.api.volumes import HOURS_A_MONTH
 from anysky.providers.azure.arm import Item
 from anysky.providers.errors import BadRequest
 from anysky.spec.resources import ResourceSpec
@@ -19,7 +20,6 @@ _PRICES = {
 _LARGEST = max(_PRICES)
 _LEAST_FOR_TIER = {"high": 1024, "ultra": 2048, "best": 2048}
 _UBUNTU_GB, _HPC_IMAGE_GB = 30, 64  # Azure refuses a disk that is smaller than its image
-_HOURS_A_MONTH = 730
 
 
 def size_for_image(offer: Offer, resources: ResourceSpec) -> int:
@@ -49,4 +49,4 @@ def os_disk(offer: Offer, resources: ResourceSpec, has_premium: bool) -> Item:
 
 def hourly_cost(offer: Offer, resources: ResourceSpec) -> float:
     step = next((step for step in _PRICES if step >= size_of(offer, resources)), _LARGEST)
-    return _PRICES[step][resources.disk_tier != "low"] / _HOURS_A_MONTH
+    return _PRICES[step][resources.disk_tier != "low"] / HOURS_A_MONTH

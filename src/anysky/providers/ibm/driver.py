@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from anysky.agent.release_call import ReleaseCall
 from anysky.api.plans import Offer
+from anysky.api.volumes import HOURS_A_MONTH
 from anysky.providers import nvidia_driver
 from anysky.providers.contract import GroupSpec, NodeState, Placement
 from anysky.providers.errors import (
@@ -37,7 +38,7 @@ _VERSION = {"version": "2026-10-06", "generation": 2}
 _YAML = "~/.ibm/credentials.yaml"
 _UBUNTU = re.compile(r"ibm-ubuntu-24-04-(\d+-)?minimal-amd64-\d+")
 _LARGEST_PLAIN_DISK = 250
-_DOLLARS_A_GB_HOUR = 0.12 / 730
+_DOLLARS_A_GB_HOUR = 0.12 / HOURS_A_MONTH
 _STATES: dict[str, NodeState] = {
     "pending": "pending",
     "starting": "pending",

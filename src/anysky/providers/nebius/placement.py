@@ -6,6 +6,7 @@ import shlex
 from typing import Any
 
 from anysky.api.plans import Offer
+from anysky.api.volumes import HOURS_A_MONTH
 from anysky.providers.contract import GroupSpec, Placement
 from anysky.providers.errors import BadRequest
 from anysky.providers.nebius import firewall, offers
@@ -24,7 +25,6 @@ _DISKS = {
     "ultra": _FAST_DISK,
     "best": _FAST_DISK,
 }
-_HOURS_A_MONTH = 730
 
 
 def default_family(offer: Offer) -> str:
@@ -35,7 +35,7 @@ def disk_of(resources: ResourceSpec) -> tuple[str, int, float]:
     """Its type, its size, and what it costs an hour."""
     kind, step, monthly = _DISKS.get(resources.disk_tier or "", _PLAIN_DISK)
     size = math.ceil(resources.disk_size / step) * step
-    return kind, size, size * monthly / _HOURS_A_MONTH
+    return kind, size, size * monthly / HOURS_A_MONTH
 
 
 def has_infiniband(offer: Offer) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from anysky.api.plans import Offer
+from anysky.api.volumes import HOURS_A_MONTH
 from anysky.providers.container_cloud import DEFAULT_CUDA, ContainerCloud
 from anysky.providers.container_entry import OwnKey
 from anysky.providers.contract import GroupSpec, NodeState, Placement
@@ -29,7 +30,7 @@ from anysky.spec.resources import DEFAULT_DISK_GB, Autostop, ResourceSpec
 _URL = "https://api.runpod.io/v2"
 _GRAPHQL_URL = "https://api.runpod.io/graphql"
 _CATALOG_SECONDS = 600
-_DISK_GB_HOUR = 0.10 / 730
+_DISK_GB_HOUR = 0.10 / HOURS_A_MONTH
 _DISK_GB_PER_VCPU = 10
 _STATES: dict[str, NodeState] = {
     "PROVISIONING": "pending",

@@ -1,5 +1,6 @@
 """RunPod's network volumes. Any number of pods in a volume's data center can mount it."""
 
+from anysky.api.volumes import HOURS_A_MONTH
 from anysky.providers.contract import GroupSpec
 from anysky.providers.errors import BadRequest
 from anysky.providers.rest.api import Api, segment
@@ -19,7 +20,6 @@ from anysky.spec.volumes import Source, VolumeFitting
 
 _PATH = "/network-volumes"
 _LEAST_GB, _MOST_GB = 10, 4096
-_HOURS_A_MONTH = 730
 
 
 class _Volume(Named):
@@ -137,4 +137,4 @@ def _seen(volume: _Volume) -> SeenVolume:
 
 def _hourly_cost(size: int, tier: str) -> float:
     standard = 0.07 * min(size, 1000) + 0.05 * max(size - 1000, 0)
-    return (standard if tier == "STANDARD" else 0.14 * size) / _HOURS_A_MONTH
+    return (standard if tier == "STANDARD" else 0.14 * size) / HOURS_A_MONTH

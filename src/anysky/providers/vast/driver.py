@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from anysky.agent.engine import Login
 from anysky.api.plans import Offer
+from anysky.api.volumes import HOURS_A_MONTH
 from anysky.providers.container_cloud import DEFAULT_CUDA, ContainerCloud
 from anysky.providers.container_entry import OwnKey
 from anysky.providers.contract import GroupSpec, NodeState, Placement
@@ -164,7 +165,7 @@ class Vast(ContainerCloud):
         )
 
     def disk_hourly_cost(self, offer: Offer, resources: ResourceSpec) -> float:
-        return resources.disk_size * market.MOST_PER_GB_MONTH / 730
+        return resources.disk_size * market.MOST_PER_GB_MONTH / HOURS_A_MONTH
 
     def launch_notes(self, offer: Offer, resources: ResourceSpec, autostop: Autostop | None) -> list[str]:
         return [
