@@ -5,11 +5,11 @@ import contextlib
 import functools
 import statistics
 
-import msgspec
 import sqlalchemy.exc
 
-from anysky.agent.link import Link, LinkBroken, Refusal
+from anysky.agent.link import Link
 from anysky.api.readings import NodeReading
+from anysky.control import readings
 from anysky.control.plane import ControlPlane
 from anysky.errors import DatabaseUnavailableError
 from anysky.state import samples
@@ -40,11 +40,8 @@ async def keep_sampling(plane: ControlPlane) -> None:
 
 
 async def _take(cluster_id: str, rank: int, link: Link, now: float) -> Sample | None:
-    whose = {"cluster": "", "rank": rank, "user_name": "", "workspace": ""}
-    try:
-        async with asyncio.timeout(_TICK_SECONDS):
-            node = msgspec.convert({**await link.call("readings"), **whose}, NodeReading)
-    except (TimeoutError, LinkBroken, Refusal, TypeError, msgspec.ValidationError):
+    node = await readings.take(link, NodeReading(cluster="", rank=rank, user_name="", workspace=""))
+    if node is None:
         return None
     return Sample(
         cluster_id=cluster_id,
