@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import re
 import time
 
 import botocore.session
@@ -78,7 +79,9 @@ def test_a_provider_that_hangs_or_crashes_holds_no_other_up(open_rig, monkeypatc
     listing = quick.run(market.accelerators(account, AcceleratorQuery()))
     assert [each.price for each in listing.offers if each.cloud == "do"] == [3.39]
     assert "lambda is left out, since it did not answer" in listing.notes[0]
-    assert "Prices: do from the cloud's API, read just now." in listing.notes
+    assert any(
+        re.fullmatch(r"Prices: do from the cloud's API, read \d+s ago\.", each) for each in listing.notes
+    )
 
     async def crash(_):
         raise KeyError("hush")

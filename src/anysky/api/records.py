@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from anysky.api.statuses import ClusterStatus, JobStatus, RequestStatus
+from anysky.errors import AnyskyError
 
 
 class Record(Struct, kw_only=True):
@@ -77,6 +78,10 @@ class Problem(Struct, omit_defaults=True):
     code: str
     message: str
     hint: str | None = None
+
+    @classmethod
+    def of(cls, error: AnyskyError) -> "Problem":
+        return cls(error.code, error.message, error.hint)
 
 
 class RequestInfo(Record, kw_only=True):

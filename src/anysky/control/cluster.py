@@ -22,11 +22,12 @@ from anysky.control.salvage import Salvage
 from anysky.control.settings import configure_nodes
 from anysky.control.volumes import fitting
 from anysky.control.watching import Doubts, Watch
-from anysky.control.workqueue import AT_ONCE, Finished
+from anysky.control.workqueue import AT_ONCE, Finished, warn_of_fault
 from anysky.control.world import World
 from anysky.providers.errors import NotReached, ProviderError
-from anysky.state import clusters, events, jobs
+from anysky.state import clusters, jobs
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease, LeaseLost
 from anysky.state.rows import IN_USE, Cluster, Group, Job
 
@@ -110,8 +111,7 @@ class ClusterReconciler:
             raise
 
     async def report_fault(self, error: Exception) -> None:
-        message = f"A step failed, and is tried again: {error}. See `anysky api logs --server-logs`."
-        await self._lease.run(lambda tx: events.record(tx, self._lease.object_id, "warning", message))
+        await warn_of_fault(self._lease, error)
 
     def close(self) -> None:
         self._watch.close()
@@ -224,7 +224,7 @@ class ClusterReconciler:
             if has_learnt:
                 changed = clusters.change(tx, changed, None, applied_version=cluster.settings_version)
             if comes_up:
-                event: clusters.Event = ("done", f"Cluster {cluster.name} is up")
+                event: Event = ("done", f"Cluster {cluster.name} is up")
                 changes = {"status": ClusterStatus.UP, "reason": None, "search": None, "troubled_since": None}
                 changed = clusters.change(tx, changed, event, up_generation=cluster.generation, **changes)
             outcomes.answer_requests(tx, changed)
@@ -331,7 +331,7 @@ class ClusterReconciler:
                     f"Cannot reach the head, so no hooks run and {at_risk} may end early: {head_link.failure}"
                 )
         told = replace(ending, nodes_told=True)
-        event: clusters.Event | None = ("warning", warning) if warning else None
+        event: Event | None = ("warning", warning) if warning else None
         await self._lease.run(lambda tx: clusters.change(tx, cluster, event, ending=told))
         return AT_ONCE
 
@@ -378,7 +378,7 @@ class ClusterReconciler:
         await self._results.remove(cluster)
 
         def end(tx: Transaction) -> None:
-            event: clusters.Event = ("note" if ending.error else "done", f"Cluster {cluster.name} is down")
+            event: Event = ("note" if ending.error else "done", f"Cluster {cluster.name} is down")
             ended = clusters.change(tx, cluster, event, ended_at=tx.now, live_name=None, search=None)
             outcomes.close_jobs(tx, ended, JobStatus.CANCELLED, ending.cause)
             if cluster.up_generation:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from anysky.api.phrases import counted
 from anysky.api.plans import Offer, dollars
 from anysky.api.statuses import ClusterStatus
 from anysky.control import outcomes
@@ -24,6 +25,7 @@ from anysky.spec.fittings import Fittings
 from anysky.spec.names import tag_safe
 from anysky.state import clusters, shortages
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease
 from anysky.state.rows import Attempt, Cluster, Group, Search
 
@@ -89,7 +91,7 @@ def record_failure(tx: Transaction, cluster: Cluster, identity: str, error: Prov
     search = cluster.search
     assert search is not None
     if error.spares_offer and search.races_lost < _MAX_RACES:
-        told: clusters.Event | None = (
+        told: Event | None = (
             ("step", outcomes.sentence(error.message)) if isinstance(error, TryDifferently) else None
         )
         clusters.change(tx, cluster, told, search=replace(search, races_lost=search.races_lost + 1))
@@ -101,7 +103,7 @@ def record_failure(tx: Transaction, cluster: Cluster, identity: str, error: Prov
     place_here = shortages.places(offer, "", cluster.num_nodes).get(error.scope)
     cause = f"{error.message.rstrip('.')}. {error.hint}" if error.hint else error.message
     attempt = Attempt(offer, error.kind, " ".join(cause.split()), place_here)
-    event: clusters.Event = ("warning", f"{offer.infra}: {error.kind}: {error.message}")
+    event: Event = ("warning", f"{offer.infra}: {error.kind}: {error.message}")
     clusters.change(tx, cluster, event, search=_advanced(search, attempt, cluster.num_nodes))
 
 
@@ -109,8 +111,7 @@ def describe(offer: Offer, num_nodes: int) -> str:
     machine = ", ".join(filter(None, (offer.instance_type, offer.accelerator_label, "spot" * offer.use_spot)))
     price = f"{dollars(offer.hourly_cost)}/h" if offer.hourly_cost else ""
     details = ", ".join(filter(None, (machine, price)))
-    nodes = "1 node" if num_nodes == 1 else f"{num_nodes} nodes"
-    return f"{nodes} on {offer.infra}" + (f" ({details})" if details else "")
+    return f"{counted(num_nodes, 'node')} on {offer.infra}" + (f" ({details})" if details else "")
 
 
 def _advanced(search: Search, attempt: Attempt, num_nodes: int) -> Search:
@@ -194,7 +195,7 @@ def _end_round(tx: Transaction, cluster: Cluster, search: Search) -> None:
             "broken_rounds": search.broken_rounds + (ProviderError.kind in kinds),
         }
         again = replace(Search(search.offers, resume_at=tx.now + RETRY_SECONDS), **counts)
-        event: clusters.Event = ("step", outcomes.sentence(reason))
+        event: Event = ("step", outcomes.sentence(reason))
         clusters.change(tx, cluster, event, status=ClusterStatus.PENDING, reason=reason, search=again)
         return
     lacks_capacity = any(attempt.kind == NoCapacity.kind for attempt in search.failures)

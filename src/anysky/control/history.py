@@ -1,7 +1,5 @@
 """The events of whatever a user names."""
 
-import re
-
 from msgspec.structs import replace
 
 from anysky.api.records import EventInfo
@@ -10,6 +8,7 @@ from anysky.control.warden import BUDGET, ledger_of
 from anysky.errors import JobNotFound
 from anysky.state import clusters, events, jobs, managed, pools, requests, services, volumes
 from anysky.state.database import Transaction
+from anysky.state.managed_rows import job_id_in
 
 _SHORTEST_REQUEST_PREFIX = 4
 
@@ -49,7 +48,7 @@ def _of(tx: Transaction, name: str, job_id: int | None) -> list[tuple[str, Event
     if name == BUDGET:
         ledgers = [BUDGET] if tx.scope.visible is None else map(ledger_of, sorted(tx.scope.visible))
         return sorted((each for key in ledgers for each in events.latest(tx, key)), key=lambda e: e[1].time)
-    if (number := re.fullmatch("job-([0-9]{1,10})", name)) and managed.get(tx, int(number[1])):
+    if managed.get(tx, job_id_in(name) or 0):
         return [each for each in events.latest(tx, name) if job_id in (None, each[1].job_id)]
     matching = requests.search(tx, [name], running_only=False, cluster=None, limit=2)
     if len(matching) != 1 or len(name) < _SHORTEST_REQUEST_PREFIX:

@@ -9,6 +9,8 @@ from anysky.control.workqueue import AT_ONCE
 from anysky.control.world import World
 from anysky.state.rows import Cluster, Group
 
+BUDGET_PAUSE_SECONDS = 60.0  # before a cluster that the budget refused is asked for again
+
 
 class ClusterHandles(NamedTuple):
     """What they may ask of the control plane."""

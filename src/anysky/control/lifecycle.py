@@ -20,6 +20,7 @@ from anysky.errors import (
 from anysky.spec.resources import Autostop
 from anysky.state import clusters, events, jobs, requests
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.rows import Cluster, Ending, Job, Request
 
 Stored = tuple[Cluster, list[int]]
@@ -83,7 +84,7 @@ async def autostop(desk: Desk, name: str, wish: AutostopWish) -> RequestInfo:
     def store(tx: Transaction) -> Stored:
         cluster = existing(tx, name)
         if cluster.status == ClusterStatus.STOPPED and wish.autostop.idle_seconds < 0:
-            event: clusters.Event = ("note", f"{wish.caller.user} cancelled its deletion")
+            event: Event = ("note", f"{wish.caller.user} cancelled its deletion")
             return clusters.change(tx, cluster, event, down_after=None), []
         require_running(cluster)
         changes = autostop_changes(desk.world, cluster, _offer(tx, cluster), wish.autostop)

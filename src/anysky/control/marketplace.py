@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from anysky.api.accelerators import AcceleratorListing, AcceleratorQuery
+from anysky.api.phrases import ago
 from anysky.api.plans import Offer, Plan, total_hourly_cost
 from anysky.api.records import ProviderCheck
 from anysky.catalog.catalog import Catalog
@@ -62,10 +62,10 @@ class Survey:
         sources: dict[str, list[str]] = {}
         for name in names:
             if name in listed and (checked_at := self.prices.checked_at.get(name)):
-                sources.setdefault(f"from the catalog, checked {_ago(checked_at)}", []).append(name)
+                sources.setdefault(f"from the catalog, checked {ago(checked_at)}", []).append(name)
             if (offers := self.live.get(name)) and offers.read_at:
                 what = f"{name}'s {offers.live_part}" if offers.live_part else name
-                sources.setdefault(f"from the cloud's API, read {_ago(offers.read_at)}", []).append(what)
+                sources.setdefault(f"from the cloud's API, read {ago(offers.read_at)}", []).append(what)
         ages = "; ".join(f"{', '.join(whose)} {source}" for source, whose in sources.items())
         return [*self.prices.notes(listed), *([f"Prices: {ages}."] if ages else [])]
 
@@ -104,9 +104,8 @@ class Marketplace:
                     task, markets, unavailable=unavailable, named=named, flows=each.flows, searches=searches
                 )
                 plan.offers = [_with_disk_and_image(offer, task, survey) for offer in plan.offers]
-                await asyncio.sleep(
-                    0.001
-                )  # planning holds the event loop, so others get a turn between tasks
+                # Planning holds the event loop, so others get a turn between tasks.
+                await asyncio.sleep(0.001)
             plans.append(plan)
         for pin, plan in zip(pins, plans, strict=True):
             survey.notes += pin.settle(plan, survey.providers)
@@ -262,11 +261,6 @@ def _cut_off(data: TaskData, markets: Sequence[Market]) -> dict[str, str]:
     """Why each provider that cannot reach the task's data is left out."""
     reason = f"it cannot reach {data.only_here}, a folder of this computer"
     return {market.name: reason for market in markets if data.only_here and market.name != THIS_COMPUTER}
-
-
-def _ago(moment: float) -> str:
-    minutes = int(max(time.time() - moment, 0) / 60)
-    return f"{minutes // 60} h ago" if minutes >= 120 else f"{minutes} min ago" if minutes else "just now"
 
 
 def _with_disk_and_image(offer: Offer, task: TaskSpec, survey: Survey) -> Offer:

@@ -17,8 +17,9 @@ from anysky.control.world import World
 from anysky.providers.errors import ProviderError, RateLimited, UnknownOutcome
 from anysky.state import clusters, events, jobs
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease
-from anysky.state.managed_rows import key_of
+from anysky.state.managed_rows import job_id_in
 from anysky.state.rows import Cluster, Group, Job, Mending, Replacement
 
 _LOOK_SECONDS = 1.0
@@ -27,9 +28,8 @@ _UNKNOWN_CREATE_SECONDS = 60.0
 
 def is_mendable(world: World, cluster: Cluster, group: Group) -> bool:
     """Volumes and a job group's names are tied to the machines that they were set up with."""
-    is_a_jobs_own = (cluster.keeper or "").rstrip("0123456789") == key_of(0).rstrip("0")
     return (
-        is_a_jobs_own
+        job_id_in(cluster.keeper or "") is not None
         and cluster.last_job_id > 0
         and cluster.num_nodes > 1
         and group.offer.hosts == 1  # a pod's hosts come and go together
@@ -104,7 +104,7 @@ class Mender:
         added = [Replacement(rank, machines.world.token(32)) for rank in ranks]
 
         def intend(tx: Transaction, group: Group, mending: Mending) -> None:
-            event: clusters.Event = ("step", f"Replacing only {', '.join(map(node_name, ranks))}")
+            event: Event = ("step", f"Replacing only {', '.join(map(node_name, ranks))}")
             wider = replace(mending, replacements=[*mending.replacements, *added])
             # Should the group be given up now, machines may appear after its others have gone.
             clusters.change_group(tx, group, event, mending=wider, creation="unknown")

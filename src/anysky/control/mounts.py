@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -15,8 +14,6 @@ from anysky.control.workqueue import backoff
 from anysky.errors import AnyskyError
 from anysky.state import events
 from anysky.state.leases import Lease, LeaseLost
-
-log = logging.getLogger(__name__)
 
 # Timers do not run while this computer sleeps, so the clock is looked at this often.
 _LOOK_SECONDS = 60.0

@@ -7,6 +7,7 @@ from anysky.api.statuses import ClusterStatus, JobStatus
 from anysky.errors import AnyskyError, ClusterNotUpError, RequestCancelled, error_from_code
 from anysky.state import clusters, events, jobs, requests
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.rows import UNKNOWN_JOB_ID, Cluster, Ending, Group, Interruption, Job, Request, Wanted
 
 NEED_NODES = ("launch", "exec", "start", "adopt")
@@ -81,20 +82,16 @@ def stored_for_later(cluster: Cluster, job_id: int) -> str:
     )
 
 
-def problem(error: AnyskyError) -> Problem:
-    return Problem(error.code, error.message, error.hint)
-
-
 def give_up_launch(tx: Transaction, cluster: Cluster, error: AnyskyError) -> None:
-    ending = Ending("its launch failed", error=problem(error), nodes_told=True)
-    event: clusters.Event = ("note", f"Giving up on {cluster.name}")
+    ending = Ending("its launch failed", error=Problem.of(error), nodes_told=True)
+    event: Event = ("note", f"Giving up on {cluster.name}")
     changes = {"wanted": "down", "ending": ending, "status": ClusterStatus.INIT, "reason": ending.cause}
     clusters.change(tx, cluster, event, **changes)
 
 
 def abandon(tx: Transaction, group: Group, **changes: object) -> None:
     """Hands a group to its own reconciler, which sees its machines deleted."""
-    event: clusters.Event = ("step", f"Removing what was made on {group.offer.infra}")
+    event: Event = ("step", f"Removing what was made on {group.offer.infra}")
     clusters.change_group(tx, group, event, state="deleting", **changes)
 
 

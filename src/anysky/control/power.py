@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from anysky.api.records import Problem
 from anysky.api.statuses import ClusterStatus, JobStatus
 from anysky.control import failover, outcomes
 from anysky.control.machines import Machines, Sighting, node_name
@@ -11,6 +12,7 @@ from anysky.errors import AnyskyError, ClusterNotUpError, ResourcesUnavailableEr
 from anysky.providers.errors import NoCapacity, NotReached, ProviderError, RateLimited, UnknownOutcome
 from anysky.state import clusters, requests
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease
 from anysky.state.rows import Cluster, Ending, Group, Interruption
 
@@ -118,7 +120,7 @@ class Power:
                 return await self.fail_boot(machines, error)
             await self._say(machines, error.message)
             return error.retry_after if isinstance(error, RateLimited) else self._pause()
-        event: clusters.Event = ("step", "Starting the agent")
+        event: Event = ("step", "Starting the agent")
         await self._lease.run(
             lambda tx: clusters.change_group(tx, machines.group, event, state="running", nodes=sighting.nodes)
         )
@@ -155,7 +157,7 @@ class Power:
             )
             return AT_ONCE
         if group.state != "starting":
-            event: clusters.Event = ("step", f"Starting {failover.describe(group.offer, cluster.num_nodes)}")
+            event: Event = ("step", f"Starting {failover.describe(group.offer, cluster.num_nodes)}")
             changes = {"state": "starting", "generation": cluster.generation}
             await self._lease.run(
                 lambda tx: clusters.change_group(tx, group, event, **changes, powered_at=tx.now)
@@ -167,7 +169,7 @@ class Power:
         except ProviderError as error:
             return await self._start_failed(machines, error)
         nodes = [node.waking() for node in group.nodes]
-        booting: clusters.Event = ("step", "Waiting for the machines to boot")
+        booting: Event = ("step", "Waiting for the machines to boot")
         await self._lease.run(
             lambda tx: clusters.change_group(
                 tx, group, booting, state="booting", nodes=nodes, powered_at=tx.now
@@ -190,7 +192,7 @@ class Power:
 
         def stop_again(tx: Transaction) -> None:
             # Some of its nodes may have started.
-            ending = Ending("it could not be started", error=outcomes.problem(failure), nodes_told=True)
+            ending = Ending("it could not be started", error=Problem.of(failure), nodes_told=True)
             outcomes.want(tx, cluster, "stopped", ending)
 
         await self._lease.run(stop_again)
@@ -199,7 +201,7 @@ class Power:
     async def stop(self, machines: Machines) -> float:
         cluster, group = machines.cluster, machines.group
         if group.state != "stopping":
-            event: clusters.Event = ("step", "Stopping the nodes")
+            event: Event = ("step", "Stopping the nodes")
             await self._lease.run(lambda tx: clusters.change_group(tx, group, event, state="stopping"))
             return AT_ONCE
         self._begin(machines)
@@ -259,7 +261,7 @@ def _is_ready(sighting: Sighting, cluster: Cluster, group: Group) -> bool:
 
 
 def _created(tx: Transaction, group: Group, sighting: Sighting) -> None:
-    event: clusters.Event = ("note", f"Created {', '.join(node.id for node in sighting.nodes)}")
+    event: Event = ("note", f"Created {', '.join(node.id for node in sighting.nodes)}")
     changes = {"state": "booting", "creation": "accepted", "nodes": sighting.nodes, "powered_at": tx.now}
     clusters.change_group(tx, group, event, **changes)
 
@@ -290,5 +292,5 @@ def record_started(tx: Transaction, cluster: Cluster, group: Group) -> None:
         return
     ending = Ending("a start that had been given up went through late", nodes_told=True)
     outcomes.want(tx, cluster, "stopped", ending)
-    event: clusters.Event = ("step", "Stopping the nodes")
+    event: Event = ("step", "Stopping the nodes")
     clusters.change_group(tx, group, event, state="stopping", generation=cluster.up_generation)

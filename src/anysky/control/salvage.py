@@ -9,6 +9,7 @@ from anysky.control.workqueue import AT_ONCE, backoff
 from anysky.providers.errors import CredentialsError, NotReached, ProviderError, RateLimited
 from anysky.state import clusters
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease
 
 # Counted by the running server, so that time spent off, or cut off from the provider, uses none of it.
@@ -65,7 +66,7 @@ class Salvage:
         ending = replace(cluster.ending, nodes_told=True)
 
         def record(tx: Transaction) -> None:
-            event: clusters.Event = ("warning", f"The results of the last jobs were not fetched: {cause}")
+            event: Event = ("warning", f"The results of the last jobs were not fetched: {cause}")
             changed = clusters.change(tx, cluster, event, ending=ending)
             outcomes.close_jobs(
                 tx, changed, JobStatus.FAILED_DRIVER, f"outcome unknown: {cause}", "unknown", may_linger=True

@@ -10,7 +10,7 @@ from anysky.agent.changes import Changes
 from anysky.control.colleagues import Colleagues
 from anysky.control.world import World
 from anysky.errors import DatabaseUnavailableError
-from anysky.state import leases
+from anysky.state import events, leases
 from anysky.state.database import Conflict, Transaction
 from anysky.state.leases import Lease, LeaseLost
 
@@ -156,6 +156,12 @@ class WorkQueue(Generic[R]):
         self._faults.pop(key, None)
         if reconciler := self.reconcilers.pop(key, None):
             reconciler.close()
+
+
+async def warn_of_fault(lease: Lease, error: Exception) -> None:
+    """In the history of the object whose step has failed."""
+    message = f"A step failed, and is tried again: {error}. See `anysky api logs --server-logs`."
+    await lease.run(lambda tx: events.record(tx, lease.object_id, "warning", message))
 
 
 def backoff(failures: int, first: float = 0.5, longest: float = _LONGEST_PAUSE_SECONDS) -> float:

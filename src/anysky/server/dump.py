@@ -23,6 +23,7 @@ from anysky.spec.hiding import SECRET_NAME, scrubbed
 from anysky.spec.text import HIDDEN
 from anysky.state import clusters, jobs, leases, requests, secrets, workspaces
 from anysky.state.database import Transaction
+from anysky.state.managed_rows import key_of
 from anysky.version import __version__
 
 _LOG_BYTES = 2 * 1024 * 1024
@@ -69,7 +70,7 @@ def _records(tx: Transaction, call: DumpCall) -> Iterator[tuple[str, object]]:
         tasks = tasks_of(tx, job_id, None)
         yield (
             f"jobs/{job_id}.json",
-            {"tasks": tasks, "events": history.history(tx, f"job-{job_id}", None, None)},
+            {"tasks": tasks, "events": history.history(tx, key_of(job_id), None, None)},
         )
         names += [attempt.cluster_hash for task in tasks for attempt in task.attempts]
     for name in dict.fromkeys(names):

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from anysky.state import events, usage, volumes
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.rows import IN_USE, Cluster, Group, GroupState
 from anysky.state.scope import EVERYTHING, name_taken
 from anysky.state.tables import clusters, groups
 
-Event = tuple[events.Kind, str]
 GIVEN_BACK = "given back"  # followed by whoever waits for room
 
 _BY_ID = sa.select(clusters).where(clusters.c.id == sa.bindparam("id"))
@@ -30,9 +30,8 @@ _UNENDED = sa.select(clusters).where(clusters.c.ended_at.is_(None)).order_by(clu
 _KEPT = _UNENDED.where(clusters.c.keeper == sa.bindparam("keeper"))
 _UNKEPT = _UNENDED.where(clusters.c.keeper.is_(None))
 _OWNED = _UNENDED.where(clusters.c.owner == sa.bindparam("user"))
-_OF_USER = _OWNED.where(
-    clusters.c.keeper.concat("").is_(None)
-)  # so spelled, SQLite keeps to the owner's index
+# So spelled, SQLite keeps to the owner's index.
+_OF_USER = _OWNED.where(clusters.c.keeper.concat("").is_(None))
 _HOSTS_IN_A_NODE = sa.select(sa.func.max(groups.c.offer["hosts"].as_integer())).where(
     groups.c.cluster_id == clusters.c.id, groups.c.state != "gone"
 )
@@ -40,6 +39,7 @@ _SIZE = clusters.c.num_nodes * sa.func.coalesce(_HOSTS_IN_A_NODE.scalar_subquery
 _HOSTS, _HOSTS_OF_USER = (
     each.with_only_columns(clusters.c.name, _SIZE.label("hosts")) for each in (_LIVING, _OWNED)
 )
+_HOSTS_OF_ONE = _BY_ID.with_only_columns(_SIZE.label("hosts"), maintain_column_froms=True)
 _GROUP = sa.select(groups).where(groups.c.name == sa.bindparam("name"))
 _GROUPS = (
     sa.select(groups)
@@ -79,6 +79,11 @@ def hosts_by_name(tx: Transaction, user: str | None) -> dict[str, int]:
     """Of the living ones, kept or not; with None, of every user's. It is asked after each launch."""
     query = _HOSTS if user is None else _HOSTS_OF_USER
     return dict(tx.values(tx.scope.narrowed(query, clusters), user=user))
+
+
+def hosts_of(tx: Transaction, cluster_id: str) -> int:
+    hosts: int = tx.value(_HOSTS_OF_ONE, id=cluster_id)
+    return hosts
 
 
 def made_by(tx: Transaction, user: str | None) -> list[Cluster]:

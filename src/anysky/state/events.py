@@ -7,9 +7,11 @@ import sqlalchemy as sa
 
 from anysky.api.records import EventInfo
 from anysky.state.database import Transaction
+from anysky.state.managed_rows import KEY_PREFIX
 from anysky.state.tables import clusters, events, managed_jobs, pools, services, volumes
 
 Kind = Literal["step", "done", "note", "warning"]
+Event = tuple[Kind, str]
 
 _WITH_AN_END = (clusters, pools, services, managed_jobs)
 _OF_OBJECT = events.c.object_id == sa.bindparam("object_id")
@@ -71,7 +73,9 @@ def _objects_in(workspaces: Collection[str]) -> sa.CompoundSelect[Any]:
 
 
 def _id_in(table: sa.Table) -> sa.ColumnElement[str]:
-    return sa.literal("job-").concat(sa.cast(table.c.id, sa.Text)) if table is managed_jobs else table.c.id
+    return (
+        sa.literal(KEY_PREFIX).concat(sa.cast(table.c.id, sa.Text)) if table is managed_jobs else table.c.id
+    )
 
 
 def _whole(object_id: sa.ColumnElement[str]) -> sa.ColumnElement[str]:

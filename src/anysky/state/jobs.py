@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from anysky.api.statuses import JobStatus
 from anysky.state import events
+from anysky.state.clusters import IS_LIVING
 from anysky.state.database import Transaction
 from anysky.state.rows import Job
 from anysky.state.tables import clusters, jobs
@@ -80,7 +81,7 @@ def note_shipped(tx: Transaction, job: Job, offset: int | None) -> None:
 
 
 def clusters_at_work(tx: Transaction) -> set[str]:
-    query = sa.select(clusters.c.id).where(clusters.c.live_name > "", clusters.c.status == "UP")
+    query = sa.select(clusters.c.id).where(IS_LIVING, clusters.c.status == "UP")
     at_work = sa.exists().where(jobs.c.cluster_id == clusters.c.id, jobs.c.is_open == sa.true())
     return set(tx.connection.execute(query.where(at_work)).scalars())
 
@@ -88,5 +89,5 @@ def clusters_at_work(tx: Transaction) -> set[str]:
 def last_ones_that_failed(tx: Transaction, since: float) -> list[Job]:
     """Of the living clusters, in every workspace."""
     is_last = (jobs.c.cluster_id == clusters.c.id) & (jobs.c.id == clusters.c.last_job_id)
-    failed = clusters.c.live_name > "", jobs.c.status.startswith("FAILED"), jobs.c.ended_at > since
+    failed = IS_LIVING, jobs.c.status.startswith("FAILED"), jobs.c.ended_at > since
     return tx.rows(Job, sa.select(jobs).join(clusters, is_last).where(*failed))

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from anysky.api.managed import JobsQuery, ManagedJobStatus
 from anysky.state import events, notices, requests
+from anysky.state.clusters import IS_LIVING
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.managed_rows import Attempt, ManagedJob, ManagedTask, key_of
 from anysky.state.tables import attempts, blueprints, clusters, managed_jobs, managed_tasks
 
@@ -116,7 +118,7 @@ def _filters(query: JobsQuery) -> Iterator[sa.ColumnElement[bool]]:
 
 def kept_clusters(tx: Transaction) -> set[str]:
     """The living clusters of all jobs and pools. Found by name: the keepers' index has all that ever were."""
-    living = sa.select(clusters.c.id, clusters.c.keeper).where(clusters.c.live_name > "")
+    living = sa.select(clusters.c.id, clusters.c.keeper).where(IS_LIVING)
     return {row.id for row in tx.connection.execute(tx.scope.narrowed(living, clusters)) if row.keeper}
 
 
@@ -167,9 +169,7 @@ def end(tx: Transaction, job: ManagedJob) -> None:
     tx.touched.add(job.key)
 
 
-def change_task(
-    tx: Transaction, task: ManagedTask, event: tuple[events.Kind, str] | None, **changes: object
-) -> ManagedTask:
+def change_task(tx: Transaction, task: ManagedTask, event: Event | None, **changes: object) -> ManagedTask:
     """Leaves the state that `task` was read in, and no other. A change of status must give its cause.
 
     An event's `job_id` is the task's position.

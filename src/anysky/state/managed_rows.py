@@ -1,5 +1,6 @@
 """The stored rows of managed jobs, typed."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,6 +11,8 @@ from anysky.api.managed import ManagedJobStatus, Outcome, TaskWish
 from anysky.api.plans import Offer
 from anysky.api.team import DEFAULT_WORKSPACE
 from anysky.spec.resources import JobRecovery
+
+KEY_PREFIX = "job-"
 
 # blocked ─▶ waiting ─▶ launching ─▶ alive ─▶ done; a recovery goes back to launching
 # `blocked` by other tasks; `waiting` for its turn in its line; `starved` is launching, with no room anywhere.
@@ -23,12 +26,11 @@ class Blueprint(Struct, frozen=True):
     variables: dict[str, str]
     tasks: list[TaskWish]
     offers: list[list[Offer]]  # for each task, best first
-    planned_at: float
     workspace: str = DEFAULT_WORKSPACE
 
     @classmethod
-    def of(cls, caller: Caller, tasks: list[TaskWish], offers: list[list[Offer]], now: float) -> "Blueprint":
-        return cls(caller.user, caller.variables, tasks, offers, now, caller.workspace)
+    def of(cls, caller: Caller, tasks: list[TaskWish], offers: list[list[Offer]]) -> "Blueprint":
+        return cls(caller.user, caller.variables, tasks, offers, caller.workspace)
 
     @property
     def caller(self) -> Caller:
@@ -126,4 +128,10 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 def key_of(job_id: int) -> str:
-    return f"job-{job_id}"
+    return f"{KEY_PREFIX}{job_id}"
+
+
+def job_id_in(key: str) -> int | None:
+    """None unless it is a managed job's key."""
+    number = re.fullmatch(f"{KEY_PREFIX}([0-9]{{1,10}})", key)
+    return int(number[1]) if number else None

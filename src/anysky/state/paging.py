@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from anysky.api.team import AuditEntry
 from anysky.state import tables
+from anysky.state.clusters import IS_LIVING
 from anysky.state.database import Transaction
 from anysky.state.managed_rows import ManagedJob
 from anysky.state.rows import Cluster, Job
@@ -45,7 +46,7 @@ def clusters(tx: Transaction, sift: Sift) -> Paged[Cluster]:
     rate = rate.where(spans.cluster_id == own.id, spans.ended_at.is_(None))
     conditions = [
         own.keeper.is_(None),
-        own.ended_at.is_not(None) if sift.status == ENDED else own.live_name > "",
+        own.ended_at.is_not(None) if sift.status == ENDED else IS_LIVING,
     ]
     conditions += [own.status == sift.status] if sift.status not in ("", ENDED) else []
     conditions += _mentions(sift, own.name, own.owner, own.workspace)

@@ -10,8 +10,8 @@ from anysky.api.pools import UpdateMode
 from anysky.planner.scaling import Size
 from anysky.spec.service import PoolSpec
 from anysky.state import events, lines
-from anysky.state.clusters import Event
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.managed_rows import Attempt
 from anysky.state.scope import EVERYTHING, name_taken
 from anysky.state.tables import attempts, pools, workers

@@ -99,7 +99,7 @@ def finish(tx: Transaction, request: Request, error: AnyskyError | None = None) 
         requests.c.id == request.id,
         _RUNNING,
         status=RequestStatus.SUCCEEDED if error is None else status,
-        error=None if error is None else Problem(error.code, error.message, error.hint),
+        error=None if error is None else Problem.of(error),
         last_event=events.last_sequence(tx, request.cluster_id),
         finished_at=tx.now,
     )

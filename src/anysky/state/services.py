@@ -11,8 +11,8 @@ from anysky.planner.replicas.hedging import Market, Record
 from anysky.planner.scaling import Size
 from anysky.spec.service import ServiceSpec
 from anysky.state import events
-from anysky.state.clusters import Event
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.scope import EVERYTHING, name_taken
 from anysky.state.tables import replicas, service_versions, services
 

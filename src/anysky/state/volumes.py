@@ -11,6 +11,7 @@ from anysky.spec.storage import VolumeSpec
 from anysky.spec.volumes import Pin, Sharing, Source
 from anysky.state import events, usage
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.rows import Creation
 from anysky.state.scope import EVERYTHING, name_taken
 from anysky.state.tables import volumes
@@ -19,7 +20,6 @@ CHANGES = "volumes"  # followed by whoever wakes their reconcilers
 
 # intended ─▶ ready; either ─▶ deleting ─▶ gone, or tombstone if it may still exist or appear
 VolumeState = Literal["intended", "ready", "deleting", "gone", "tombstone"]
-Event = tuple[events.Kind, str]
 
 _LISTED = sa.select(volumes).where(volumes.c.live_name.is_not(None)).order_by(volumes.c.created_at)
 _UNSETTLED = volumes.c.state.in_(("intended", "deleting", "tombstone"))

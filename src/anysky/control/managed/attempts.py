@@ -19,6 +19,7 @@ from anysky.spec.config import Config
 from anysky.spec.resources import Autostop
 from anysky.state import clusters, jobs, managed, usage
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.managed_rows import Attempt, Blueprint, ManagedJob, ManagedTask
 from anysky.state.rows import Cluster
 
@@ -132,7 +133,7 @@ def withdraw(tx: Transaction, task: ManagedTask) -> str | None:
     outcomes.take_down(tx, cluster, "another job is looking for the same machines")
     managed.forget_attempt(tx, attempt)
     status = ManagedJobStatus.RECOVERING if task.started_at else ManagedJobStatus.PENDING
-    event: clusters.Event = ("step", "No place has room; waiting behind other jobs")
+    event: Event = ("step", "No place has room; waiting behind other jobs")
     managed.change_task(tx, task, event, stage="waiting", status=status)
     return cluster.id
 

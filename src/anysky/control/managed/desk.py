@@ -41,7 +41,7 @@ class JobDesk:
         if earlier := await database.run(lambda tx: managed.ids_of_request(tx, wish.request_id)):
             return earlier
         tasks, offers = await self._plan(wish)
-        blueprint = Blueprint.of(wish.caller, tasks, offers, self._world.now())
+        blueprint = Blueprint.of(wish.caller, tasks, offers)
         sealed = self._world.vault.seal(blueprint)
         configs = [self._desk.account(replace(wish.caller, config=each.config)).config for each in wish.tasks]
 

@@ -7,11 +7,12 @@ from anysky.control.budget import Budget
 from anysky.control.keeping import ClusterHandles, Effects, Follows
 from anysky.control.managed import peers
 from anysky.control.managed.task_step import Step, TaskStep
-from anysky.control.workqueue import Finished
+from anysky.control.workqueue import Finished, warn_of_fault
 from anysky.control.world import World
-from anysky.state import events, managed
+from anysky.state import managed
 from anysky.state.database import Transaction
 from anysky.state.leases import Lease
+from anysky.state.managed_rows import job_id_in
 
 
 class JobReconciler:
@@ -19,7 +20,6 @@ class JobReconciler:
         self._world = world
         self._lease = lease
         self._handles = handles
-        self._job_id = int(lease.object_id.rpartition("-")[2])
         self._follows = Follows(world, handles, wake)
 
     async def step(self) -> float | None:
@@ -31,14 +31,13 @@ class JobReconciler:
         return delay
 
     async def report_fault(self, error: Exception) -> None:
-        message = f"A step failed, and is tried again: {error}. See `anysky api logs --server-logs`."
-        await self._lease.run(lambda tx: events.record(tx, self._lease.object_id, "warning", message))
+        await warn_of_fault(self._lease, error)
 
     def close(self) -> None:
         self._follows.close()
 
     def _advance(self, tx: Transaction, caps: Budget) -> tuple[Effects, bool]:
-        job = managed.get(tx, self._job_id)
+        job = managed.get(tx, job_id_in(self._lease.object_id) or 0)
         assert job is not None
         step = Step(tx, self._world, job, caps, self._follows.looked_at)
         if job.ended_at is not None:

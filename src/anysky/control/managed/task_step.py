@@ -9,7 +9,7 @@ from anysky.api.managed import ManagedJobStatus as Status
 from anysky.api.statuses import JobStatus
 from anysky.control import mending, outcomes
 from anysky.control.budget import Budget
-from anysky.control.keeping import Effects
+from anysky.control.keeping import BUDGET_PAUSE_SECONDS, Effects
 from anysky.control.managed import verdicts
 from anysky.control.managed.attempts import Attempts, LimitReached
 from anysky.control.managed.steering import Steering
@@ -19,10 +19,9 @@ from anysky.errors import BudgetExceededError
 from anysky.spec.config import Config
 from anysky.state import clusters, events, jobs, managed
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.managed_rows import Attempt, Course, ManagedJob, ManagedTask, Stage
 from anysky.state.rows import Cluster, Group, Job
-
-_BUDGET_PAUSE_SECONDS = 60.0
 
 # For a job that is moved on purpose to write a checkpoint in.
 _MOVING_GRACE_SECONDS = 60.0
@@ -303,10 +302,10 @@ class TaskStep:
             self.end(Status.FAILED, limit.message)
         except BudgetExceededError as error:
             self.explain(error.one_line)
-            self._change(None, not_before=self._tx.now + _BUDGET_PAUSE_SECONDS)
+            self._change(None, not_before=self._tx.now + BUDGET_PAUSE_SECONDS)
             step.effects.due.append(self.task.not_before)
 
-    def _change(self, event: clusters.Event | None, **changes: object) -> None:
+    def _change(self, event: Event | None, **changes: object) -> None:
         self.task = managed.change_task(self._tx, self.task, event, **changes)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from anysky.api.managed import ManagedJobStatus, Outcome
 from anysky.api.plans import Offer
 from anysky.api.statuses import JobStatus
+from anysky.control.workqueue import backoff
 from anysky.state.managed_rows import Attempt, ManagedTask
 from anysky.state.rows import Cluster, Group, Job
 
@@ -78,7 +79,7 @@ def pause_after(attempts: list[Attempt], now: float) -> float:
             break
         short += 1
     excess = short - _FREE_SHORT_ATTEMPTS
-    return min(_FIRST_PAUSE_SECONDS * 2.0 ** min(excess - 1, 20), _LONGEST_PAUSE_SECONDS) if excess > 0 else 0
+    return backoff(excess, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS) if excess > 0 else 0
 
 
 def in_order_to_try(offers: list[Offer], task: ManagedTask, last: Attempt | None) -> list[Offer]:

@@ -16,8 +16,9 @@ from anysky.errors import InvalidInputError
 from anysky.planner.scaling import Size
 from anysky.spec.names import check_cluster_name
 from anysky.spec.service import PoolSpec
-from anysky.state import buckets, clusters, managed, pools, requests
+from anysky.state import buckets, managed, pools, requests
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.managed_rows import Blueprint
 from anysky.state.pools import Pool
 
@@ -40,7 +41,7 @@ class PoolDesk:
         blueprint = None
         if call.worker is not None:
             worker, offers = await self._plan(call, call.worker)
-            blueprint = Blueprint.of(call.caller, [worker], [offers], self._world.now())
+            blueprint = Blueprint.of(call.caller, [worker], [offers])
 
         def store(tx: Transaction) -> Pool:
             if earlier := requests.repeated(tx, call.request_id, "pool apply"):
@@ -76,7 +77,7 @@ class PoolDesk:
                 )
             for task in uncancelled:
                 task_step.cancel(tx, task, f"{call.caller.user} purged its pool")
-            event: clusters.Event = ("step", f"{call.caller.user} took the pool down")
+            event: Event = ("step", f"{call.caller.user} took the pool down")
             wanted = "purged" if call.purge or pool.wanted == "purged" else "down"
             pool = pools.change(tx, pool, event, wanted=wanted)
             renew_kept(tx, self._world.vault, pool.id, call.caller.variables)

@@ -6,15 +6,16 @@ from anysky.api.pools import SETUP_JOB
 from anysky.api.statuses import ClusterStatus, JobStatus
 from anysky.control import budget, outcomes
 from anysky.control.founding import demand_of, found_kept_cluster
-from anysky.control.keeping import ClusterHandles, Effects, Follows, why_lost
+from anysky.control.keeping import BUDGET_PAUSE_SECONDS, ClusterHandles, Effects, Follows, why_lost
 from anysky.control.pools import sizing
 from anysky.control.pools.dispatch import Dispatch, Host
-from anysky.control.workqueue import Finished, backoff
+from anysky.control.workqueue import Finished, backoff, warn_of_fault
 from anysky.control.world import World
 from anysky.errors import BudgetExceededError
 from anysky.spec.config import Config
-from anysky.state import clusters, events, jobs, managed, pools
+from anysky.state import clusters, jobs, managed, pools
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease
 from anysky.state.managed_rows import Blueprint
 from anysky.state.pools import Pool, Worker
@@ -22,7 +23,6 @@ from anysky.state.rows import Cluster
 
 # A version whose workers fail this often in a row gets no more, until it is applied again.
 MOST_FAILURES = 3
-_BUDGET_PAUSE_SECONDS = 60.0
 
 
 class PoolReconciler:
@@ -56,8 +56,7 @@ class PoolReconciler:
         return delay
 
     async def report_fault(self, error: Exception) -> None:
-        message = f"A step failed, and is tried again: {error}. See `anysky api logs --server-logs`."
-        await self._lease.run(lambda tx: events.record(tx, self._lease.object_id, "warning", message))
+        await warn_of_fault(self._lease, error)
 
     def close(self) -> None:
         self._follows.close()
@@ -152,7 +151,7 @@ class _Step:
     def _dismiss(self, worker: Worker, ending: str, reason: str) -> None:
         tx, pool = self._tx, self.pool
         news = {"retired": "is given back", "failed": "has failed", "lost": "is lost"}[ending]
-        event: clusters.Event = (
+        event: Event = (
             "step" if ending == "retired" else "warning",
             f"Worker {worker.id} {news}: {reason}",
         )
@@ -193,7 +192,7 @@ class _Step:
         news = (
             f"Scaling from {pool.size.target} to {size.target} workers ({busy} busy, {waiting} jobs waiting)"
         )
-        event: clusters.Event | None = ("step", news) if size.target != pool.size.target else None
+        event: Event | None = ("step", news) if size.target != pool.size.target else None
         self.pool = pools.change(tx, pool, event, size=size)
         self.effects.due += filter(None, [due])
 
@@ -210,10 +209,8 @@ class _Step:
             for _ in range(count):
                 self._start_worker(blueprint)
         except BudgetExceededError as error:
-            event: clusters.Event | None = (
-                None if pool.reason == error.message else ("warning", error.one_line)
-            )
-            not_before = tx.now + _BUDGET_PAUSE_SECONDS
+            event: Event | None = None if pool.reason == error.message else ("warning", error.one_line)
+            not_before = tx.now + BUDGET_PAUSE_SECONDS
             self.pool = pools.change(tx, self.pool, event, reason=error.message, not_before=not_before)
             self.effects.due.append(not_before)
 
@@ -243,5 +240,5 @@ class _Step:
                 self._tx, self.pool, ("done", f"Pool {self.pool.name} is down"), **changes
             )
 
-    def _change(self, worker: Worker, event: clusters.Event, **changes: object) -> None:
+    def _change(self, worker: Worker, event: Event, **changes: object) -> None:
         self._workers[worker.id] = pools.change_worker(self._tx, worker, event, **changes)

@@ -26,8 +26,9 @@ from anysky.planner.scaling import Size
 from anysky.spec.config import Config
 from anysky.spec.names import check_cluster_name
 from anysky.spec.replicas import replica_task
-from anysky.state import buckets, clusters, requests, services
+from anysky.state import buckets, requests, services
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.managed_rows import Blueprint
 from anysky.state.services import Front, Service, Version
 
@@ -176,7 +177,7 @@ class ServiceDesk:
             config.get("serve.private_network", False),
             autoscaling.capacity(spec.replica_policy, offers[0]),
         )
-        return front, Blueprint.of(caller, [wish], [offers], self._world.now())
+        return front, Blueprint.of(caller, [wish], [offers])
 
     def _changeable(self, tx: Transaction, name: str) -> Service:
         service = _own_service(tx, name)
@@ -220,7 +221,7 @@ class ServiceDesk:
         proven = [each.number for each in earlier.values() if each.has_served]
         needed = {*proven[-1:], *(each.version for each in services.replicas_of(tx, service.id))}
         services.forget_versions(tx, service.id, sorted({*list(earlier)[: 1 - KEPT_VERSIONS]} - needed))
-        event: clusters.Event = ("note", f"{news}: this is version {number}")
+        event: Event = ("note", f"{news}: this is version {number}")
         fleet.change(event, version=number, mode=call.mode)
         return fleet
 

@@ -8,6 +8,7 @@ from anysky.control.workqueue import backoff
 from anysky.planner.replicas import hedging
 from anysky.state import clusters, events, services
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.rows import Cluster
 from anysky.state.services import Front, Replica, ReplicaState, Version
 from anysky.state.vault import Vault
@@ -56,18 +57,18 @@ class Fleet:
             return group.offer
         return search.offers[search.position] if search and search.position < len(search.offers) else None
 
-    def change(self, event: clusters.Event | None, **changes: object) -> None:
+    def change(self, event: Event | None, **changes: object) -> None:
         self.service = services.change(self.tx, self.service, event, **changes)
 
     def change_version(self, number: int, **changes: object) -> None:
         self.versions[number] = services.change_version(self.tx, self.versions[number], **changes)
 
-    def change_replica(self, replica: Replica, event: clusters.Event | None, **changes: object) -> Replica:
+    def change_replica(self, replica: Replica, event: Event | None, **changes: object) -> Replica:
         changed = services.change_replica(self.tx, self.replicas[replica.id], event, **changes)
         self.replicas[replica.id] = changed
         return changed
 
-    def add(self, replica: Replica, cluster: Cluster, event: clusters.Event) -> None:
+    def add(self, replica: Replica, cluster: Cluster, event: Event) -> None:
         services.add_replica(self.tx, replica, event)
         self.replicas[replica.id], self.clusters[replica.id], self.groups[replica.id] = replica, cluster, None
         self.change(None, last_replica_id=replica.id)
@@ -85,13 +86,13 @@ class Fleet:
             self.dismiss(replica, reason, ending)
         elif replica.state == "ready":
             news = f"Replica {replica.id} takes no more requests: {reason}"
-            event: clusters.Event = ("warning" if ending else "step", news)
+            event: Event = ("warning" if ending else "step", news)
             self._judge(replica, reason, ending)
             self.change_replica(replica, event, state="draining", ending=ending, reason=reason)
             self.effects.due.append(self.tx.now)  # one that took no requests changes no route
 
     def dismiss(self, replica: Replica, reason: str, ending: ReplicaStatus | None = None) -> None:
-        event: clusters.Event = ("step", f"Replica {replica.id} is given back")
+        event: Event = ("step", f"Replica {replica.id} is given back")
         if replica.state != "draining":
             fate = (
                 "is lost"

@@ -9,11 +9,12 @@ from anysky.control.services.fleet import Fleet
 from anysky.control.services.observing import observe
 from anysky.control.services.routing import route_of
 from anysky.control.services.staffing import Staffing
-from anysky.control.workqueue import AT_ONCE, Finished, backoff
+from anysky.control.workqueue import AT_ONCE, Finished, backoff, warn_of_fault
 from anysky.control.world import World
 from anysky.gateway.contract import GatewayUnavailable, Report, Route
-from anysky.state import clusters, events, services
+from anysky.state import services
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease
 
 # A step that is this late shows that the server was asleep.
@@ -59,8 +60,7 @@ class ServiceReconciler:
         return delay
 
     async def report_fault(self, error: Exception) -> None:
-        message = f"A step failed, and is tried again: {error}. See `anysky api logs --server-logs`."
-        await self._lease.run(lambda tx: events.record(tx, self._lease.object_id, "warning", message))
+        await warn_of_fault(self._lease, error)
 
     def close(self) -> None:
         self._unsubscribe()
@@ -86,7 +86,7 @@ class ServiceReconciler:
 
     def _note_endpoint(self, fleet: Fleet, report: Report | None) -> None:
         trouble = report.error if report else self._outage or fleet.service.trouble
-        event: clusters.Event = ("warning", trouble) if trouble else ("done", "The gateway listens again")
+        event: Event = ("warning", trouble) if trouble else ("done", "The gateway listens again")
         fleet.change(event, trouble=trouble)
         if report is not None and report.port is not None:
             fleet.change(("done", f"The gateway listens on port {report.port}"), port=report.port)

@@ -4,17 +4,17 @@ from anysky.agent.messages import with_aliases
 from anysky.api.plans import Offer
 from anysky.control import budget
 from anysky.control.founding import demand_of, found_kept_cluster
+from anysky.control.keeping import BUDGET_PAUSE_SECONDS
 from anysky.control.services.fleet import Fleet
 from anysky.control.world import World
 from anysky.errors import BudgetExceededError
 from anysky.gateway.contract import Report
 from anysky.planner.replicas import autoscaling, hedging
 from anysky.planner.replicas.turnover import Seen, turnover
-from anysky.state import clusters
+from anysky.state.events import Event
 from anysky.state.managed_rows import Blueprint
 from anysky.state.services import Replica
 
-_BUDGET_PAUSE_SECONDS = 60.0
 _SLOW_DELETE_SECONDS = 300.0
 
 
@@ -113,7 +113,7 @@ class Staffing:
             for market in markets:
                 self._start(blueprint, market)
         except BudgetExceededError as error:
-            fleet.effects.due.append(fleet.tx.now + _BUDGET_PAUSE_SECONDS)
+            fleet.effects.due.append(fleet.tx.now + BUDGET_PAUSE_SECONDS)
             return error.message
         return None
 
@@ -142,5 +142,5 @@ class Staffing:
             since=tx.now,
         )
         kind = {"any": "", "spot": ", on spot", "on_demand": ", on demand"}[market]
-        event: clusters.Event = ("step", f"Starting replica {number} of version {version}{kind}")
+        event: Event = ("step", f"Starting replica {number} of version {version}{kind}")
         fleet.add(replica, cluster, event)

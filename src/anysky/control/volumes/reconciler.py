@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from anysky.control import outcomes
+from anysky.api.records import Problem
 from anysky.control.disposal import LATE_CREATE_SECONDS, sweep_pause
 from anysky.control.power import PATIENT_TRIES, UNKNOWN_CREATE_SECONDS
 from anysky.control.volumes import answers
@@ -13,6 +13,7 @@ from anysky.errors import AnyskyError
 from anysky.providers.errors import ProviderError, RateLimited, UnknownOutcome
 from anysky.state import events, volumes
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.leases import Lease
 from anysky.state.volumes import Volume
 
@@ -77,7 +78,7 @@ class VolumeReconciler:
             await self._say(volume, f"finding out whether it was made: {error.message}")
             return self._pause(error)
         if seen.state == "ready":
-            event: volumes.Event = ("done", f"Volume {volume.name} is ready")
+            event: Event = ("done", f"Volume {volume.name} is ready")
             return await self._change(volume, event, state="ready", trouble=None, **facts_of(seen))
         if seen.state != "pending" or waited > READY_SECONDS:
             cause = f"it did not become ready: {seen.reason or seen.state}"
@@ -87,8 +88,8 @@ class VolumeReconciler:
 
     async def _give_up(self, volume: Volume, error: ProviderError, **changes: object) -> float:
         cause = AnyskyError(error.message, error.hint)
-        event: volumes.Event = ("note", f"Giving up on volume {volume.name}: {error.message}")
-        failure = outcomes.problem(cause)
+        event: Event = ("note", f"Giving up on volume {volume.name}: {error.message}")
+        failure = Problem.of(cause)
         return await self._change(volume, event, state="deleting", trouble=None, failure=failure, **changes)
 
     async def _delete(self, stored: Stored) -> float:
@@ -142,7 +143,7 @@ class VolumeReconciler:
         if any(getattr(volume, name) != value for name, value in changes.items()):
             await self._change(volume, ("step", f"Volume {volume.name}: {trouble}"), **changes)
 
-    async def _change(self, volume: Volume, event: volumes.Event, **changes: object) -> float:
+    async def _change(self, volume: Volume, event: Event, **changes: object) -> float:
         await self._lease.run(lambda tx: answers.answer(tx, volumes.change(tx, volume, event, **changes)))
         if volume.cluster_id:
             self._wake_cluster(volume.cluster_id)

@@ -16,6 +16,7 @@ from anysky.spec.storage import VolumeSpec
 from anysky.spec.volumes import Pin
 from anysky.state import volumes
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.volumes import Volume
 
 VANISHED = "it is not there any more: it was deleted from outside"
@@ -94,7 +95,7 @@ class Stored:
             return volume
         news = {"hourly_cost": 0} if seen is None else facts_of(seen)
         trouble = VANISHED if seen is None else None if seen.state == "ready" else seen.reason or seen.state
-        event: volumes.Event | None = None
+        event: Event | None = None
         if trouble and trouble != volume.trouble:
             event = ("warning", f"Volume {volume.name} is not ready: {trouble}")
         return volumes.change(tx, volume, event, trouble=trouble, **news)

@@ -27,6 +27,7 @@ from anysky.spec.storage import VolumeSpec
 from anysky.spec.volumes import Pin
 from anysky.state import events, requests, volumes
 from anysky.state.database import Transaction
+from anysky.state.events import Event
 from anysky.state.rows import Request
 from anysky.state.scope import EVERYTHING
 from anysky.state.vault import Vault
@@ -62,7 +63,7 @@ async def apply(desk: Desk, wish: ApplyVolumeWish) -> RequestInfo:
             raise AnyskyError(f"Volume {spec.name} has just been deleted.", "Apply it again.")
         volume = draft.volume
         _admit(tx, caps, *draft)
-        event: volumes.Event = ("step", f"Making volume {spec.name} on {volume.pin}")
+        event: Event = ("step", f"Making volume {spec.name} on {volume.pin}")
         if spec.use_existing:
             event = ("done", f"Volume {spec.name} is ready: it is {volume.id_at_provider} on {volume.pin}")
         volumes.add(tx, volume, event)
@@ -79,7 +80,7 @@ async def delete(desk: Desk, name: str, wish: DeleteVolumeWish) -> RequestInfo:
         if volume.spec.use_existing:
             kept = f"Volume {name} is forgotten. anysky did not make {volume.id_at_provider}, so that stays"
             return volumes.change(tx, volume, ("done", kept), state="gone")
-        event: volumes.Event = ("step", f"Deleting volume {name}, as {wish.caller.user} asked")
+        event: Event = ("step", f"Deleting volume {name}, as {wish.caller.user} asked")
         purge = wish.purge or volume.purge
         return volumes.change(tx, volume, event, state="deleting", trouble=None, purge=purge)
 

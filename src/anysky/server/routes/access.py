@@ -13,7 +13,6 @@ from anysky.agent.link import Link, LinkBroken, Refusal, Stream
 from anysky.api.calls import SessionOrder
 from anysky.api.protocol import HEARTBEAT_SECONDS
 from anysky.api.records import SshAccess
-from anysky.control import views
 from anysky.control.desk import existing, no_such_cluster, require_access, require_running
 from anysky.control.machines import node_name
 from anysky.errors import ClusterNotUpError, NotFoundError
@@ -104,14 +103,9 @@ def _locate(tx: Transaction, node: str) -> tuple[Cluster, int]:
     name, _, number = node.rpartition("-worker")
     if not number.isdecimal() or (cluster := clusters.find(tx, name)) is None:
         raise no_such_cluster(tx, node)
-    if not 0 < int(number) < (hosts := _hosts(tx, cluster)):
+    if not 0 < int(number) < (hosts := clusters.hosts_of(tx, cluster.id)):
         raise NotFoundError(f"Cluster {name} has {hosts - 1} workers, so there is no {node}.")
     return cluster, int(number)
-
-
-def _hosts(tx: Transaction, cluster: Cluster) -> int:
-    offer = views.present_offer(cluster, clusters.group_in_use(tx, cluster.id))
-    return cluster.num_nodes * (offer.hosts if offer else 1)
 
 
 async def _relay(socket: web.WebSocketResponse, stream: Stream) -> web.WebSocketResponse:
