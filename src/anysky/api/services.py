@@ -21,6 +21,9 @@ class ServiceStatus(StrEnum):
     FAILED = "FAILED"
     SHUTTING_DOWN = "SHUTTING_DOWN"
     CONTROLLER_FAILED = "CONTROLLER_FAILED"  # the gateway does not listen
+    # These are never given, and are here for SkyPilot's scripts that name them.
+    CONTROLLER_INIT = "CONTROLLER_INIT"
+    FAILED_CLEANUP = "FAILED_CLEANUP"
 
 
 class ReplicaStatus(StrEnum):
@@ -35,6 +38,9 @@ class ReplicaStatus(StrEnum):
     FAILED_INITIAL_DELAY = "FAILED_INITIAL_DELAY"
     FAILED_PROBING = "FAILED_PROBING"
     FAILED_PROVISION = "FAILED_PROVISION"
+    # Nor are these ever given.
+    FAILED_CLEANUP = "FAILED_CLEANUP"
+    UNKNOWN = "UNKNOWN"
 
 
 class Certificate(Struct, frozen=True):

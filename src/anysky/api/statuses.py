@@ -49,6 +49,9 @@ class RequestStatus(StrEnum):
     SUCCEEDED = "SUCCEEDED"
     FAILED = "FAILED"
     CANCELLED = "CANCELLED"
+    # These are never given, and are here for SkyPilot's scripts that name them.
+    PENDING = "PENDING"
+    WAITING = "WAITING"
 
 
 class StatusRefreshMode(StrEnum):
