@@ -71,13 +71,14 @@ class Cluster:
             "awaited_job": 0,
             "flush_seconds": 60,
             "lost_nodes": {},
+            "host_names": {},
             "orphan_seconds": 600,
             "tools": {"mirror": None, "pins": {}, "offline": True},
             **self._overrides,
         }
 
-    async def submit(self, job_id, run, epoch=1):
-        order = {
+    def order(self, job_id, run):
+        return {
             "id": job_id,
             "setup": None,
             "run": run,
@@ -88,8 +89,12 @@ class Cluster:
             "strict": False,
             "max_duration": None,
             "lost_node_timeout": 60,
+            "port": None,
+            "secret_files": {},
         }
-        return await self.links[0].call("submit", order=order, epoch=epoch)
+
+    async def submit(self, job_id, run, epoch=1):
+        return await self.links[0].call("submit", order=self.order(job_id, run), epoch=epoch)
 
     async def log(self, job_id, offset=0, until=None):
         text = b""
@@ -144,7 +149,7 @@ def test_repeats_old_epochs_and_cancelled_ids_run_nothing(site, tmp_path):
             await cluster.submit(1, f"echo again >>{marks}", epoch=2)
             with pytest.raises(Refusal, match="epoch 1 is over"):
                 await cluster.submit(2, f"echo stale >>{marks}", epoch=1)
-            assert await head.call("cancel", job=2, reason="too slow", epoch=2) is False
+            assert await head.call("cancel", job=2, reason="too slow", grace=0, epoch=2) is False
             assert await cluster.submit(2, f"echo cancelled >>{marks}", epoch=2) is False
             await cluster.submit(3, f"echo 3 >>{marks}", epoch=2)
             await cluster.log(3)

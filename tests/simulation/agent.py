@@ -3,6 +3,7 @@
 import asyncio
 
 from anysky.agent.changes import Changes
+from anysky.agent.commands import check_command
 from anysky.agent.head import AWAITED_JOB_SECONDS
 from anysky.agent.link import Refusal
 from anysky.agent.release import HEAD_START_SECONDS, SERVER_PATIENCE_SECONDS
@@ -30,9 +31,9 @@ class Agent:
         self.queue = Queue(stage, machine, self.react)
         commands = (self.configure, self.sync, self.show_volume, self.submit, self.cancel, self.acknowledge)
         self._handlers = {
-            **{command.__name__: self._fenced(command) for command in commands},
-            "release": self._fenced(self.release_node),
-            "end_ranks": self._fenced(self.end_ranks),
+            **{command.__name__: self._fenced(command.__name__, command) for command in commands},
+            "release": self._fenced("release", self.release_node),
+            "end_ranks": self._fenced("end_ranks", self.end_ranks),
             "hello": self.hello,
             "reports": self.send_reports,
             "log": self.send_log,
@@ -123,7 +124,7 @@ class Agent:
 
     async def cancel(self, _stream, arguments):
         self._require_head()
-        return self.queue.cancel(arguments["job"], arguments["reason"], arguments.get("grace", 0))
+        return self.queue.cancel(arguments["job"], arguments["reason"], arguments["grace"])
 
     async def acknowledge(self, _stream, arguments):
         self._require_head()
@@ -178,8 +179,12 @@ class Agent:
         notice = {"address": peer.internal_address, "cause": "spot", "grace": 0, "hooks": None, "done": False}
         return notice if peer.id in self._warned else None
 
-    def _fenced(self, handler):
+    def _fenced(self, name, handler):
         async def checked(stream, arguments):
+            try:
+                check_command(name, arguments)
+            except Refusal as refusal:  # the server would take it for a node's trouble, and go on
+                raise AssertionError(refusal) from None
             self.check_epoch(arguments["epoch"])
             self.react()
             return await handler(stream, arguments)

@@ -48,6 +48,13 @@ def unpack(source: IO[bytes], destination: str, expected_top: str | None = None)
 
     The other end may be a machine that others control, so nothing lands outside what was asked for.
     """
+    try:
+        _unpack(source, destination, expected_top)
+    except (ValueError, OverflowError) as error:
+        raise tarfile.TarError(f"the archive is damaged: {error}") from error
+
+
+def _unpack(source: IO[bytes], destination: str, expected_top: str | None) -> None:
     top = root = ""
     with tarfile.open(fileobj=source, mode="r|", bufsize=_BUFFER_BYTES) as archive:
         for member in archive:

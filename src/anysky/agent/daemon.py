@@ -16,6 +16,7 @@ from anysky.agent import folder, gang, host_names, idleness, machine, peers, rel
 from anysky.agent.bucket_mount import in_thread
 from anysky.agent.buckets import Buckets
 from anysky.agent.changes import Changes, spawn
+from anysky.agent.commands import check_command
 from anysky.agent.head import Head
 from anysky.agent.link import Arguments, Handler, Link, Refusal, Stream
 from anysky.agent.listeners import Listeners
@@ -108,7 +109,7 @@ class Agent:
             "acknowledge": lambda *call: self._as_head().acknowledge(*call),
         }
         handlers: dict[str, Handler] = {
-            **{name: self._fenced(handler) for name, handler in commands.items()},
+            **{name: self._fenced(name, handler) for name, handler in commands.items()},
             "hello": self._hello,
             "reports": lambda *call: self._as_head().send_reports(*call),
             "log": lambda *call: self._as_head().send_log(*call),
@@ -139,10 +140,11 @@ class Agent:
         self._links[caller] -= 1
         self._changes.announce()
 
-    def _fenced(self, handler: Handler) -> Handler:
+    def _fenced(self, name: str, handler: Handler) -> Handler:
         """A server that has lost the cluster's lease may still be sending. Its epoch gives it away."""
 
         async def checked(stream: Stream, arguments: Arguments) -> Any:
+            check_command(name, arguments)
             if arguments["epoch"] < self._epoch:
                 raise Refusal("old_epoch", f"epoch {arguments['epoch']} is over; it is now {self._epoch}")
             if arguments["epoch"] > self._epoch:

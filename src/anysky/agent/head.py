@@ -64,7 +64,7 @@ class Head:
 
     async def cancel(self, _stream: Stream, arguments: Arguments) -> bool:
         """Whether the job had arrived."""
-        self.queue.cancel(arguments["job"], arguments["reason"], arguments.get("grace", 0))
+        self.queue.cancel(arguments["job"], arguments["reason"], arguments["grace"])
         return arguments["job"] in self.queue.jobs
 
     async def acknowledge(self, _stream: Stream, arguments: Arguments) -> None:

@@ -27,6 +27,8 @@ _QUIET_BEATS = 3
 
 _HEADER = struct.Struct("!BII")  # kind, stream, length
 _CREDIT = struct.Struct("!I")
+# A sender may begin a chunk while it has any credit left, and needs none to finish.
+_MOST_UNREAD_BYTES = WINDOW_BYTES + 2 * CHUNK_BYTES
 _PING, _OPEN, _PART, _MESSAGE, _GRANT, _END, _RESET = range(7)
 
 log = logging.getLogger(__name__)
@@ -65,6 +67,7 @@ class Stream:
         self._parts = bytearray()
         self._credit = WINDOW_BYTES
         self._owed = 0
+        self._unread = 0
         self._sending = asyncio.Lock()
         self._readable = asyncio.Event()
         self._writable = asyncio.Event()
@@ -141,6 +144,7 @@ class Stream:
         self._fail(Refusal("closed", "the stream was closed"))
 
     def _grant(self, size: int) -> None:
+        self._unread -= size
         self._owed += size
         if self._owed >= WINDOW_BYTES // 4:
             self._link._write(_GRANT, self._number, _CREDIT.pack(self._owed))
@@ -150,9 +154,12 @@ class Stream:
         if kind == _GRANT:
             self._credit += _CREDIT.unpack(payload)[0]
             self._writable.set()
-        else:
-            self._inbox.append((kind, payload))
-            self._readable.set()
+            return
+        self._unread += len(payload) + _HEADER.size
+        if self._unread > _MOST_UNREAD_BYTES:
+            raise ValueError("a stream was sent more than its window")
+        self._inbox.append((kind, payload))
+        self._readable.set()
 
     def _fail(self, failure: Exception) -> None:
         self._failure = self._failure or failure
@@ -260,10 +267,12 @@ class Link:
 
     def _dispatch(self, kind: int, number: int, payload: bytes) -> None:
         if kind == _OPEN:
+            if number in self._streams:
+                raise ValueError("a stream was opened twice")
             method, arguments = json.loads(payload)
             stream = self._streams[number] = Stream(self, number)
             stream._handler = asyncio.ensure_future(self._serve(stream, method, arguments))
-        elif number not in self._streams:
+        elif kind == _PING or number not in self._streams:
             return
         elif kind == _RESET:
             code, message = json.loads(payload) if payload else ("closed", "the stream was closed")

@@ -85,7 +85,7 @@ class Follower:
     async def _disown(self, job: JobReport) -> None:
         if job["ended_at"] is None:
             reason = "the server has no open record of it"
-            await self.link.call("cancel", job=job["id"], reason=reason, epoch=self._lease.epoch)
+            await self.link.call("cancel", job=job["id"], reason=reason, grace=0, epoch=self._lease.epoch)
         else:
             await self.link.call("acknowledge", job=job["id"], epoch=self._lease.epoch)
 
