@@ -16,7 +16,7 @@ from anysky.agent.scp_protocol import Broken, End
 
 _FLAGS = "12346ABCdfOpqRrsTtvc:D:F:i:J:l:o:P:S:X:"
 _SSH_FLAG_OF = {"-P": "-p", "-o": "-o", "-J": "-J"}
-_REMOTE = re.compile(r"((?:[^/:]*@)?(?:\[[^]/]+\]|[^/:]+)):(.*)", re.DOTALL)
+_REMOTE = re.compile(r"((?:[^/:]{0,256}@)?(?:\[[^]/]+\]|[^/:]+)):(.*)", re.DOTALL)
 
 
 def main(node_folder: str, *arguments: str) -> int:
@@ -59,7 +59,7 @@ def _why_not_ours(roster: Roster, ssh_options: list[str], flags: set[str], paths
 def _grouped(sources: list[str]) -> list[list[str]]:
     """All local files go over one connection."""
     local = [each for each in sources if not _REMOTE.fullmatch(each)]
-    return [[each] for each in sources if each not in local] + ([local] if local else [])
+    return [[each] for each in sources if _REMOTE.fullmatch(each)] + ([local] if local else [])
 
 
 def _copy(ssh: list[str], flags: set[str], sources: list[str], target: str) -> int:

@@ -58,7 +58,7 @@ class Call:
     def variables(self) -> dict[str, str]:
         patterns = " ".join(self.settings("sendenv")).split()
         sent = {name: os.environ[name] for each in patterns for name in fnmatch.filter(os.environ, each)}
-        pairs = re.findall(r'(\w+)=(?:"([^"]*)"|(\S*))', " ".join(self.settings("setenv")))
+        pairs = re.findall(r'\b(\w+)=(?:"([^"]*)"|(\S*))', " ".join(self.settings("setenv")))
         return {**sent, **{name: quoted or bare for name, quoted, bare in pairs}}
 
 

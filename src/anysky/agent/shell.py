@@ -26,7 +26,9 @@ _SESSION_ONLY = re.compile(
 _OF_THE_USERS_HOME = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 # A script that reaches into ~/miniconda3 expects it to be there, unless it puts it there itself.
 _USES_MINICONDA = re.compile(r"^[^#\n]*(~|\$HOME\"?|\$\{HOME\}\"?)/miniconda3/", re.MULTILINE)
-_INSTALLS_CONDA = re.compile(r"(conda|forge)[\w$(){} .-]*\.sh\"? +-[bpuf]|(conda3?|forge3?)-\S*linux", re.I)
+_INSTALLS_CONDA = re.compile(
+    r"(conda|forge)[\w$(){} .-]{0,200}\.sh\"? +-[bpuf]|(conda3?|forge3?)-\S{0,200}linux", re.I
+)
 
 # A task's variables travel under a prefix and are set last, so that no start-up file overrides them.
 _START_UP = r"""

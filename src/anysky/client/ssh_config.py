@@ -15,8 +15,8 @@ from anysky.home import home_path
 from anysky.spec.pools import load_node_pools
 
 _INCLUDE = re.compile(rf'{re.escape(SSH_INCLUDE_MARK)}\r?\nInclude "(.*)"\r?\n')
-_INCLUDE_LINE = re.compile(r"^\s*include[\s=]+(.*)$", re.IGNORECASE | re.MULTILINE)
-_HOST_LINE = re.compile(r"^\s*host[\s=]+(.*)$", re.IGNORECASE | re.MULTILINE)
+_INCLUDE_LINE = re.compile(r"^[ \t]*include[ \t=]+(.*)$", re.IGNORECASE | re.MULTILINE)
+_HOST_LINE = re.compile(r"^[ \t]*host[ \t=]+(.*)$", re.IGNORECASE | re.MULTILINE)
 
 
 def refresh() -> dict[str, str]:

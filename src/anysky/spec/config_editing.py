@@ -13,21 +13,27 @@ from anysky.spec.formats.config import CONFIG
 from anysky.spec.hiding import LOOKS_SECRET, SECRET_NAME
 from anysky.spec.problems import Report
 from anysky.spec.settings_files import read_settings
+from anysky.spec.shapes import MAX_DEPTH, TOO_DEEP
+from anysky.spec.text import check_size
 
 _PLACEHOLDER = re.compile(r"<hidden-(\d{1,6})>")
 _ALSO_SECRET = ("db", "env", "run_options")
-_ROUGHLY = re.compile(rf"(?im)^([ \t-]*(?:\S*(?:{SECRET_NAME.pattern.replace('$', '')})\S*|db):[ \t]+)(\S.*)")
+_SETTING = re.compile(r"(?m)^[ \t-]*+(\S+):[ \t]++(\S.*)")
+_ROUGHLY_SECRET = re.compile(f"{SECRET_NAME.pattern.replace('$', '')}|^db$", re.I)
 
 
 def masked(text: str) -> str:
     """Each secret becomes a numbered placeholder. Comments and layout stay."""
-    for number, (start, end) in reversed(list(enumerate(_secret_spans(text), 1))):
-        text = f"{text[:start]}<hidden-{number}>{text[end:]}"
-    return text
+    parts, shown = [], 0
+    for number, (start, end) in enumerate(_secret_spans(text), 1):
+        parts.append(f"{text[shown:start]}<hidden-{number}>")
+        shown = end
+    return "".join(parts) + text[shown:]
 
 
 def unmasked(edited: str, original: str) -> str:
     """Raises unless it is a valid config, in which the secrets are still where they would be hidden."""
+    check_size(len(edited))
     secrets = [original[start:end] for start, end in _secret_spans(original)]
     text, places = "", []
     for index, part in enumerate(_PLACEHOLDER.split(edited)):
@@ -57,7 +63,7 @@ def _secret_spans(text: str) -> list[tuple[int, int]]:
     try:
         return list(_spans_in(text))
     except yaml.YAMLError:  # it must be possible to mend such a file
-        return [found.span(2) for found in _ROUGHLY.finditer(text)]
+        return [found.span(2) for found in _SETTING.finditer(text) if _ROUGHLY_SECRET.search(found[1])]
 
 
 def _spans_in(text: str) -> Iterator[tuple[int, int]]:
@@ -65,6 +71,8 @@ def _spans_in(text: str) -> Iterator[tuple[int, int]]:
     for event in yaml.parse(text, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             levels.append([None] if isinstance(event, yaml.MappingStartEvent) else None)
+            if len(levels) > MAX_DEPTH + 1:
+                raise yaml.YAMLError(TOO_DEEP)
             continue
         if isinstance(event, yaml.CollectionEndEvent):
             levels.pop()
