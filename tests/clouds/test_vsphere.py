@@ -91,7 +91,7 @@ def test_what_is_set_up_wrongly_is_named(rig):
     rig.config = {"vsphere": {"template": "jammy"}}
     with pytest.raises(BadRequest, match="no templates named jammy"):
         rig.check()
-    rig.write(".vsphere/credential.yaml", "vcenters:\n- name: vc.test\n  username: me\n  password: 0123\n")
+    rig.write(".vsphere/credential.yaml", "vcenters:\n- name: vc.test\n  username: me\n  password: [a]\n")
     with pytest.raises(CredentialsError, match="each as text"):
         rig.check()
 

@@ -14,6 +14,7 @@ from anysky.agent.link import Refusal
 from anysky.agent.messages import JobOrder
 from anysky.agent.peers import Peer
 
+SLOTS_PER_CPU, FEWEST_SLOTS = 2, 8  # for jobs that run at once
 _HIGHEST = "highest-job.json"
 
 
@@ -28,7 +29,7 @@ class Queue:
         self.paused = True
         self._acknowledged: set[int] = set()
         self._running: set[int] = set()
-        self._slots = max(8, 2 * (os.cpu_count() or 1))
+        self._slots = max(FEWEST_SLOTS, SLOTS_PER_CPU * (os.cpu_count() or 1))
         for port in filter(None, (job.order.get("port") for job in self.jobs.values())):
             ports.hold(port)
         spawn(self._schedule_forever())

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from anysky.spec.text import encoding_of
+
 MAX_FILE_BYTES = 64 * 2**20
 _HEADER_WITHIN_LINES = 20
 _SEPARATORS = ",;\t|"
@@ -69,10 +71,7 @@ def _decimal_mark(cells: Sequence[str], separator: str) -> str:
 
 def _encoding(path: Path) -> str:
     with open(path, "rb") as file:
-        start = file.read(2)
-    if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    return "utf-16-le" if start[1:] == b"\0" else "utf-8-sig"
+        return encoding_of(file.read(4)).replace("utf-8", "utf-8-sig")
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:

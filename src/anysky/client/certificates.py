@@ -7,6 +7,7 @@ from pathlib import Path
 from anysky.api.services import Certificate
 from anysky.errors import InvalidInputError
 from anysky.spec.service import Tls
+from anysky.spec.text import decoded
 
 _MAX_PEM_BYTES = 100_000
 
@@ -35,4 +36,9 @@ def _read_pem(file: Path, key: str) -> str:
         raise InvalidInputError(f"`service.tls.{key}`: cannot read {file}: {error.strerror}.") from error
     if len(content) > _MAX_PEM_BYTES:
         raise InvalidInputError(f"`service.tls.{key}`: {file} is over {_MAX_PEM_BYTES:,} bytes.")
-    return "\n".join(content.decode("ascii", errors="ignore").splitlines()) + "\n"
+    return pem_text(content)
+
+
+def pem_text(content: bytes) -> str:
+    """OpenSSL takes only ASCII, and a bundle's comments may hold more."""
+    return decoded(content, "ignore").encode("ascii", "ignore").decode().rstrip("\n") + "\n"

@@ -7,6 +7,8 @@ it takes as long as listing thousands of files.
 import codecs
 import re
 
+from anysky.spec.text import encoding_of
+
 _TOKEN = re.compile(
     rb"""\*+ | \\. | \[ [!^]?+ (?:\[:[^\]]*:\]|\\.|[^\\]) (?:\[:[^\]]*:\]|\\.|[^\]\\])*+ \] | .""",
     re.DOTALL | re.VERBOSE,
@@ -95,8 +97,8 @@ class IgnorePatterns:
 
 
 def _lines(content: bytes) -> list[bytes]:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as Windows PowerShell's `>` writes
-        content = content.decode("utf-16", "replace").encode()
+    if (encoding := encoding_of(content)) != "utf-8":  # other bytes stay as they are, as in file names
+        content = content.decode(encoding, "replace").encode()
     lines = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
     return [_without_trailing_spaces(line.removesuffix(b"\r")) for line in lines]
 
@@ -109,7 +111,9 @@ def _without_trailing_spaces(line: bytes) -> bytes:
 
 def _translate(pattern: bytes) -> bytes:
     segments: list[list[bytes]] = [[]]
-    for token in _TOKEN.findall(pattern):
+    for token in (found[0] for found in _TOKEN.finditer(pattern)):
+        if token in (b"[", b"\\"):  # at once, since each unclosed `[` is read to the end of the line
+            raise _MalformedPatternError
         if token in (b"/", b"\\/"):
             segments.append([])
         else:
@@ -131,8 +135,6 @@ def _translate_segment(tokens: list[bytes]) -> bytes:
     for token in tokens:
         if token.startswith(b"*"):
             runs.append(b"")
-        elif token in (b"[", b"\\"):
-            raise _MalformedPatternError
         elif token == b"?":
             runs[-1] += b"[^/]"
         elif token.startswith(b"["):

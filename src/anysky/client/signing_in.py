@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from anysky.api.team import CodeLogin, Identity, IssuedToken, LoginMethods, PasswordLogin
 from anysky.client import endpoint
+from anysky.client.certificates import pem_text
 from anysky.client.connection import get, path, post
 from anysky.client.endpoint import Remote, Stored
 from anysky.errors import AnyskyError, ApiServerConnectionError, InvalidInputError, NotAuthenticatedError
@@ -101,8 +102,8 @@ def sign_out() -> tuple[Remote | None, bool]:
 
 def _authority_in(file: str) -> str:
     try:
-        text = Path(file).expanduser().read_bytes().decode("ascii", errors="ignore")
-        ssl.create_default_context(cadata=text or "none")
+        text = pem_text(Path(file).expanduser().read_bytes())
+        ssl.create_default_context(cadata=text)
     except OSError as error:
         cause = "it holds no certificate in PEM" if isinstance(error, ssl.SSLError) else error.strerror
         raise InvalidInputError(f"Cannot use {file}: {cause}.") from error

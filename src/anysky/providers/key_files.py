@@ -1,6 +1,5 @@
 """Finds and reads the files in which a cloud's users keep their credentials. No error quotes their text."""
 
-import codecs
 import json
 import os
 import re
@@ -8,14 +7,13 @@ import tomllib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-import yaml
-
 from anysky.providers.errors import CredentialsError, NotSetUp
 from anysky.spec.cloud import Cloud
+from anysky.spec.text import MAX_FILE_BYTES, TextError, decoded
+from anysky.spec.yaml_documents import parse_foreign
 
 # `ini` is also for `name = value` lines under no section, as in a .env file. `plain` is the key alone.
 Format = Literal["ini", "json", "plain", "toml", "yaml"]
-_MOST_BYTES = 1024 * 1024
 
 
 def located(path: str, variables: Mapping[str, str]) -> str | None:
@@ -49,15 +47,14 @@ class KeyFiles:
         """None if there is no such file."""
         try:
             with open(located(path, self._variables) or "", "rb") as file:
-                data = file.read(_MOST_BYTES + 1)
+                data = file.read(MAX_FILE_BYTES + 1)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise self.fault(f"cannot read {path}: {error.strerror}") from None
-        if len(data) > _MOST_BYTES:
+        if len(data) > MAX_FILE_BYTES:
             raise self.fault(f"{path} is too large to be a file of credentials")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell's `>` writes
-        return data.decode("utf-16" if is_wide else "utf-8-sig", "replace").replace("\r\n", "\n")
+        return decoded(data, "replace")
 
     def document(self, path: str, format: Format) -> dict[str, Any] | None:
         """None if there is no such file. An ini file's names are in lower case, and its sections are not."""
@@ -65,7 +62,7 @@ class KeyFiles:
             return None
         try:
             found = _PARSERS[format](text) if text.strip() else {}
-        except (ValueError, yaml.YAMLError, RecursionError):
+        except (ValueError, TextError, RecursionError):
             found = None
         if not isinstance(found, dict):
             raise self.fault(f"{path} is not valid {format.upper()}")
@@ -118,5 +115,5 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "json": json.loads,
     "plain": lambda text: {"": text},
     "toml": tomllib.loads,
-    "yaml": yaml.safe_load,
+    "yaml": parse_foreign,
 }

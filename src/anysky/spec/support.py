@@ -10,6 +10,7 @@ from anysky.spec.task import GroupHeader, TaskSpec
 from anysky.spec.volumes import check_volumes
 
 MAX_VARIABLE_BYTES = 131_000
+MAX_TASK_NAME = 1000  # it is part of a variable, and of each of a sweep's rows
 
 Uses = Callable[[TaskSpec], object]
 
@@ -51,6 +52,8 @@ _HOST_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
 
 def check_launchable(task: TaskSpec) -> None:
+    if len(task.name or "") > MAX_TASK_NAME:
+        raise InvalidInputError(f"A task's name has at most {MAX_TASK_NAME:,} characters.", "Shorten it.")
     for name, value in (task.envs | task.secrets).items():
         if len(name) + len(value.encode(errors="replace")) > MAX_VARIABLE_BYTES:
             problem = f"The variable {name} is over {MAX_VARIABLE_BYTES:,} bytes, the most that Linux takes."

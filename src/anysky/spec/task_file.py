@@ -65,6 +65,10 @@ def read_task(document: Any, report: Report) -> TaskDraft:
     listed = resources.get("accelerators")
     if "any_of" in resources and isinstance(listed, list) and len(listed) > 1:
         report.warn(("resources", "accelerators"), "With `any_of` the cheapest wins, whatever this order.")
+    for key in ("setup", "run"):
+        if "\xa0" in fields.get(key, ""):
+            hint = "The shell takes it for a letter, so type a plain one unless it is meant."
+            report.warn((key,), f"The script holds a no-break space, as copied text may. {hint}")
     return TaskDraft(fields, document)
 
 

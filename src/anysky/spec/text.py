@@ -29,12 +29,16 @@ def read_text(path: FilePath) -> str:
     except OSError as error:
         raise TextError(f"Cannot read this file: {error.strerror}.") from None
     check_size(len(content))
-    encoding = _encoding_of(content)
     try:
-        return plain_line_ends(content.decode(encoding).lstrip("\ufeff"))
+        return decoded(content)
     except UnicodeDecodeError as error:
-        before = content[: error.start].decode(encoding, "replace")
+        before = decoded(content[: error.start], "replace")
         raise TextError("This is not UTF-8 text.", "Save the file as UTF-8.", place_after(before)) from None
+
+
+def decoded(content: bytes, errors: str = "strict") -> str:
+    """With no byte-order mark and plain line ends. Windows PowerShell's `>` writes UTF-16."""
+    return plain_line_ends(content.decode(encoding_of(content), errors).lstrip("\ufeff"))
 
 
 def check_size(size: int) -> None:
@@ -43,7 +47,7 @@ def check_size(size: int) -> None:
         raise TextError(f"The file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.", hint, (1, 1))
 
 
-def _encoding_of(content: bytes) -> str:
+def encoding_of(content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

@@ -50,7 +50,8 @@ def parse_choice(text: str, choices: Sequence[str]) -> str:
 
 
 def parse_number(text: str, minimum: float | None = None, maximum: float | None = None) -> float:
-    if not re.fullmatch(f"[-+]?{_NUMBER}", text.strip().lower()):
+    text = text.strip()
+    if not re.fullmatch(f"[-+]?{_NUMBER}", text.lower()):
         raise InvalidInputError(f"{quoted(text)} is not a number.", "Write digits only, such as 2 or 0.5.")
     value = _to_float(text)
     if minimum is not None and value < minimum:

@@ -18,6 +18,7 @@ MAX_CHARACTERS = 4 << 20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", _STANDARD_TAG + "str"}
 _OTHER_TAGS = {_STANDARD_TAG + name for name in ("int", "float", "bool", "null", "map", "seq", "set")}
@@ -43,6 +44,24 @@ class _List(list[Any], Placed):
 def parse_documents(text: str, report: Report) -> list[Any]:
     """The documents that are not empty. Raises TextError where reading cannot go on."""
     check_size(len(text))
+    return _documents(text, report)
+
+
+def parse_foreign(text: str) -> Any:
+    """Another program's file, such as a kubeconfig. A password `0123` stays text: only booleans do not."""
+    documents = _documents(text, Report())
+    return _plain(documents[0]) if documents else {}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return _BOOLEANS.get(value.lower(), str(value)) if isinstance(value, Unquoted) else value
+
+
+def _documents(text: str, report: Report) -> list[Any]:
     text = plain_line_ends(text.lstrip("\ufeff"))
     if unreadable := yaml.reader.Reader.NON_PRINTABLE.search(text):
         message = f"YAML does not allow the control character U+{ord(unreadable[0]):04X}."
@@ -162,7 +181,7 @@ class _Builder:
                 key = getattr(key_event, "value", None)
             if isinstance(key, Unquoted) and key == "<<":
                 merged += [(key_place, part) for part in (value if isinstance(value, list) else [value])]
-            elif self._is_new_key(key, key_place, entries):
+            elif self._check_key(key, key_place, entries):
                 entries[str(key)] = value
                 entries.key_places[key] = key_place
                 entries.value_places[key] = _place_of(value_event.start_mark)
@@ -170,7 +189,8 @@ class _Builder:
             self._merge(entries, part, key_place)
         return entries
 
-    def _is_new_key(self, key: Any, place: Place, entries: _Map) -> bool:
+    def _check_key(self, key: Any, place: Place, entries: _Map) -> bool:
+        """Whether it can be used. Of duplicates the last wins, as it does for other programs."""
         if not isinstance(key, str):
             self._report.error_at(place, "A key must be text. Quote a value that starts with { or [.")
             return False
@@ -178,7 +198,7 @@ class _Builder:
             first = entries.key_places[key][0]
             message = f"Duplicate key {quoted_key(key)}: it is also on line {first}. Keep one of them."
             self._report.error_at(place, message)
-        return key not in entries
+        return True
 
     def _merge(self, entries: _Map, part: Any, place: Place) -> None:
         if not isinstance(part, _Map):

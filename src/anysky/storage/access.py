@@ -21,6 +21,7 @@ from yarl import URL
 
 from anysky.errors import AnyskyError
 from anysky.spec.config import Config
+from anysky.spec.text import decoded
 from anysky.storage.bucket import Data, Missing, NoCredentials, Refused, Unanswered
 
 T = TypeVar("T")
@@ -88,7 +89,7 @@ class Access:
     def text_of(self, path: str) -> str:
         """Empty if there is no such file."""
         try:
-            return self.path(path).read_text(encoding="utf-8-sig")
+            return decoded(self.path(path).read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return ""
         except (OSError, UnicodeError) as error:

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import yaml
-
 from anysky.providers.errors import CredentialsError, NotSetUp
+from anysky.spec.text import TextError, decoded
+from anysky.spec.yaml_documents import parse_foreign
 
 IN_CLUSTER = "in-cluster"
 SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -43,8 +43,9 @@ class KubeContext:
     def fingerprint(self) -> str:
         """Tells clusters apart, since names such as `default` and tunnels' addresses are used for many."""
         authority, server = self.pem(self.cluster, "certificate-authority"), self.server
-        if authority and urlsplit(server).hostname in _LOOPBACK:
-            server = urlsplit(server).path  # its port changes with each restart
+        with contextlib.suppress(ValueError):  # the first call says what is wrong with the address
+            if authority and urlsplit(server).hostname in _LOOPBACK:
+                server = urlsplit(server).path  # its port changes with each restart
         parts = (server, self.cluster.get("tls-server-name"), b"".join((authority or b"").split()))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
@@ -133,15 +134,15 @@ def _read(path: str) -> dict[str, Any] | None:
 @functools.lru_cache(maxsize=16)
 def _parse(path: str, content: bytes) -> dict[str, Any]:
     try:
-        document = yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        document = parse_foreign(decoded(content, "replace"))
         parsed: dict[str, Any] = {"current": str(document.get("current-context") or "")}
         for kind in ("cluster", "user", "context"):
             entries = document.get(f"{kind}s") or []
             parsed[kind] = {str(each["name"]): _anchored(each.get(kind) or {}, path) for each in entries}
-    except yaml.YAMLError as error:
-        # Its own text would quote the line, which may hold a key.
-        mark = getattr(error, "problem_mark", None)
-        raise CredentialsError(f"{path}{f':{mark.line + 1}' if mark else ''} is not valid YAML") from None
+    except TextError as error:
+        line = f":{error.place[0]}" if error.place else ""
+        limit = f". {error.message.rstrip('.')}" if "the limit of" in error.message else ""
+        raise CredentialsError(f"{path}{line} is not valid YAML{limit}") from None
     except (AttributeError, KeyError, TypeError, ValueError):
         raise CredentialsError(f"{path} is not a kubeconfig", "`kubectl config view` says why.") from None
     return parsed

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from anysky.planner.accelerator_models import MODELS
 from anysky.planner.accelerators import canonical_name
 from anysky.planner.markets import Card, Host, Queue, Rates
+from anysky.providers.errors import NotReached
 from anysky.providers.slurm.settings import Settings
 
 # Not `--json`, which needs a plugin that many sites lack, and whose layout changes with each release.
@@ -117,6 +118,13 @@ class Partition:
 
 def read_partitions(text: str) -> list[Partition]:
     """Those that take jobs, the default one first."""
+    try:
+        return _partitions(text)
+    except (ValueError, OverflowError) as error:
+        raise NotReached(f"scontrol printed a number that anysky cannot read: {error}") from error
+
+
+def _partitions(text: str) -> list[Partition]:
     partitions: dict[str, Partition] = {}
     for line in text.splitlines():
         # The first of a name counts, since a node's line ends with free text.
