@@ -1,0 +1,163 @@
+"""docs/limits.md says what the code does, and large input costs no more than its size."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from anysky.agent import node_scp, node_ssh, queue, release, runner, shell, tool_archives, tool_download
+from anysky.api import managed, pools
+from anysky.catalog import csv_table
+from anysky.catalog.listings import read_listings
+from anysky.client import certificates
+from anysky.client.ignore_patterns import IgnorePatterns
+from anysky.control import job_plans
+from anysky.errors import AnyskyError
+from anysky.gateway import exchange, http1
+from anysky.nodes import ssh_dial
+from anysky.providers.key_files import KeyFiles
+from anysky.server import app, reception
+from anysky.server.access import tokens
+from anysky.server.capacity import Capacity
+from anysky.server.routes import secrets, signing_in, uploads
+from anysky.spec import (
+    alternatives,
+    config_editing,
+    draft,
+    names,
+    problems,
+    service,
+    shapes,
+    support,
+    task,
+    text,
+    yaml_documents,
+)
+from anysky.spec.clouds.lambda_cloud import CLOUD
+from anysky.spec.task_file import parse_task_file
+from anysky.state.uploads import MAX_MANIFEST_BYTES
+
+UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+PLENTY = 2**60
+# By the start of its row.
+FIGURES = {
+    "A task, volume": [text.MAX_FILE_BYTES],
+    "Nesting": [shapes.MAX_DEPTH],
+    "Values and text": [yaml_documents.MAX_VALUES, yaml_documents.MAX_CHARACTERS],
+    "Errors shown": [problems.MAX_PROBLEMS],
+    "A cloud's key file": [text.MAX_FILE_BYTES],
+    "A service's certificate": [certificates._MAX_PEM_BYTES],
+    "A price list": [csv_table.MAX_FILE_BYTES],
+    "Nodes": [task.MAX_NODES],
+    "Alternatives": [alternatives.MAX_ALTERNATIVES, text.MAX_FILE_BYTES],
+    "Uses of": [draft.MAX_VARIABLE_USES, text.MAX_FILE_BYTES],
+    "A variable": [support.MAX_VARIABLE_BYTES],
+    "A task's name": [support.MAX_TASK_NAME],
+    "The name of a cluster": [names.MAX_CLUSTER_NAME],
+    "A volume's name": [names._MAX_VOLUME_NAME],
+    "Tasks in a managed job": [managed.MAX_TASKS, job_plans.MAX_EDGES],
+    "Tasks in one submission": [managed.MAX_COPIES],
+    "Workers": [pools.MAX_WORKERS],
+    "Replicas": [service.MAX_REPLICAS],
+    "Jobs running": [queue.SLOTS_PER_CPU, queue.FEWEST_SLOTS],
+    "A hook's output": [release.MAX_HOOK_OUTPUT_BYTES],
+    "What daemons print": [runner._MAX_DAEMON_OUTPUT_BYTES],
+    "A pinned tool": [tool_download.MAX_BYTES, tool_archives.MAX_UNPACKED_BYTES],
+    "Jump hosts": [ssh_dial._MAX_JUMPS],
+    "A JSON body": [app.MAX_BODY_BYTES, reception._MOST_ANONYMOUS_BYTES],
+    "The list of": [MAX_MANIFEST_BYTES, uploads._MOST_REMOTE_MANIFEST_BYTES],
+    "A workdir or mount": [uploads._MOST_GIGABYTES],
+    "Calls from one": [reception._CALLS_PER_SECOND, reception._BURST_SECONDS],
+    "Calls at once": [
+        Capacity(1, PLENTY).calls,
+        PLENTY // Capacity(PLENTY, PLENTY).calls,
+        Capacity(1, 0).calls,
+    ],
+    "Followed logs": [PLENTY // Capacity(1, PLENTY).streams],
+    "Passwords": [PLENTY // Capacity(PLENTY, PLENTY).password_hashes],
+    "Failed sign-ins": [
+        signing_in._FAILURES_OF_A_USER,
+        signing_in._FAILURES_OF_AN_ADDRESS,
+        1 / signing_in._FAILURES_PER_SECOND,
+    ],
+    "Tokens": [tokens._MOST_FOR_A_USER, secrets._MOST_FOR_A_USER],
+    "A stored secret": [secrets._MOST_BYTES],
+    "A request's headers": [http1.MAX_HEAD_BYTES],
+    "Requests that wait": [service.LoadBalancer().max_queued_requests],
+    "A body that can": [exchange._REPEATABLE_BYTES],
+}
+
+
+def test_the_table_has_the_figures_of_the_code():
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    stated = {}
+    for what, limit in re.findall(r"(?m)^\| ([^|*]+) \| ([^|]*\d[^|]*) \|", page):
+        start = next((start for start in FIGURES if what.startswith(start)), what)
+        figures = re.findall(r"(\d[\d,]*)(?: ([KMG]iB))?", limit)
+        stated[start] = [int(digits.replace(",", "")) * UNITS[unit] for digits, unit in figures]
+    assert stated == FIGURES
+
+
+def read_task(document):
+    parse_task_file(document, report := problems.Report())
+    report.raise_errors()
+
+
+@pytest.mark.parametrize(
+    ("most", "take"),
+    [
+        (task.MAX_NODES, lambda count: read_task(f"num_nodes: {count}")),
+        (
+            service.MAX_REPLICAS,
+            lambda count: read_task(f"service: {{readiness_probe: /, replicas: {count}}}"),
+        ),
+        (support.MAX_TASK_NAME, lambda size: support.check_launchable(task.TaskSpec(name="x" * size))),
+        (
+            support.MAX_VARIABLE_BYTES,
+            lambda size: support.check_launchable(task.TaskSpec(envs={"A": "x" * (size - 1)})),
+        ),
+        (names.MAX_CLUSTER_NAME, lambda size: names.check_cluster_name("x" * size)),
+        (names._MAX_VOLUME_NAME, lambda size: names.check_volume_name("x" * size)),
+        (managed.MAX_TASKS, lambda count: managed.check_size(count, 1)),
+        (managed.MAX_COPIES, lambda count: managed.check_size(1, count)),
+        (
+            job_plans.MAX_EDGES,
+            lambda count: job_plans._check_edges([SimpleNamespace(depends_on=[0] * count)]),
+        ),
+    ],
+)
+def test_the_most_is_taken_and_one_more_is_refused_with_the_figure(most, take):
+    take(most)
+    with pytest.raises(AnyskyError) as refused:
+        take(most + 1)
+    assert str(most) in f"{refused.value.message} {refused.value.hint}".replace(",", "")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        text.read_text,
+        read_listings,
+        lambda path: KeyFiles(CLOUD, {}).text(str(path)),
+        lambda path: certificates._read_pem(path, "certfile"),
+    ],
+)
+def test_a_huge_file_is_refused_unread(tmp_path, read):
+    with open(tmp_path / "huge", "wb") as file:
+        file.truncate(2**36)  # sparse
+    with pytest.raises((AnyskyError, csv_table.UnreadablePrices), match=r"limit of|too large|is over"):
+        read(tmp_path / "huge")
+
+
+LONG = 500_000
+
+
+def test_long_lines_that_would_make_a_pattern_backtrack_for_hours():
+    """If one does again, this runs into the suite's time-out."""
+    assert IgnorePatterns(b"[" * LONG).verdict(b"[", False) is None
+    assert config_editing.masked(f"a: [\n{'-' * LONG}\ntoken: x").endswith("token: <hidden-1>")
+    assert config_editing.masked(f"{'[' * LONG}\ntoken: x").endswith("token: <hidden-1>")
+    assert node_ssh.Call(("-o", f"SetEnv {'a' * LONG}", "node")).variables == {}
+    assert node_scp._grouped(["@" * (LONG // 10)]) == [["@" * (LONG // 10)]]
+    assert not shell._INSTALLS_CONDA.search("conda " * (LONG // 6))
