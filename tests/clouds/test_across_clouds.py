@@ -25,6 +25,10 @@ def sign_up(sky, rig, **offer):
     sky.environment |= {name: value for name, value in rig.variables.items() if name != "PATH"}
 
 
+def is_on_disk(text, guest):
+    return bool(guest.run("grep -rlsFf - /home /root /tmp; true", input=text))
+
+
 def test_a_launch_fails_over_across_three_clouds_and_its_node_ends_its_own_billing(open_rig, aws_api, sky):  # noqa: F811
     dear, middling = open_rig(LambdaRig, boots=True), open_rig(DigitalOceanRig)
     sign_up(sky, dear, hourly_cost=3, accelerators={"H100": 1})
@@ -44,6 +48,8 @@ def test_a_launch_fails_over_across_three_clouds_and_its_node_ends_its_own_billi
 
     sky.await_job("far", 1, "RUNNING")
     assert "Your Lambda key is copied" in sky("autostop", "-y", "far", "-i", "0", "--down").stderr
+    keys = (dear.cloud.key, middling.cloud.key, aws_api.key.secret)
+    assert [is_on_disk(key, dear.cloud.living[0].guest) for key in keys] == [True, False, False]
     sky.kill_server()
     dear.cloud.living[0].guest.run("touch /go")
     until(lambda: not dear.cloud.living, what="the node to terminate itself")
