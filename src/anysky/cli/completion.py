@@ -10,6 +10,7 @@ from click.shell_completion import get_completion_class
 from anysky.cli.output import success
 from anysky.errors import InvalidInputError
 from anysky.home import ensure_home, home_path
+from anysky.whole_files import write_whole
 
 _MARK = b"# anysky completion"
 _START_UP_FILES = {"bash": "~/.bashrc", "zsh": "~/.zshrc", "fish": "~/.config/fish/config.fish"}
@@ -48,5 +49,5 @@ def _rewrite(shell: str, line: bytes) -> Path:
     after = kept + (b"\n" if line and kept and not kept.endswith(b"\n") else b"") + line
     if after != before:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(after)
+        write_whole(file, after)
     return file

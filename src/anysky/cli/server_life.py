@@ -15,6 +15,7 @@ from anysky.cli.output import next_steps, note, success, warn
 from anysky.client import connection, endpoint, local_server, reading, team
 from anysky.errors import AnyskyError
 from anysky.home import ensure_home
+from anysky.whole_files import write_whole
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -58,10 +59,11 @@ def start(
         before = file.read_bytes() if file.exists() else None
         if is_for_team:
             tls = [os.path.abspath(each) if each else None for each in (tls_cert, tls_key)]
-            file.write_bytes(
+            write_whole(
+                file,
                 msgspec.json.encode(
                     Deployment(host or "0.0.0.0", DEFAULT_PORT if port is None else port, *tls)
-                )
+                ),
             )
         elif deploy is False:
             file.unlink(missing_ok=True)
@@ -70,7 +72,7 @@ def start(
             server = _in_foreground(flags) if foreground else None
             local_server.start(*flags)
         except AnyskyError:
-            file.unlink(missing_ok=True) if before is None else file.write_bytes(before)
+            file.unlink(missing_ok=True) if before is None else write_whole(file, before)
             raise
         _announce()
     return sys.exit(server.wait()) if server else None

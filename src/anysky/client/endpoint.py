@@ -12,6 +12,7 @@ from anysky.errors import AnyskyError, InvalidInputError
 from anysky.home import ensure_home, home_path
 from anysky.spec import config
 from anysky.spec.config import Config
+from anysky.whole_files import write_whole
 
 WORKSPACE_VARIABLE = "ANYSKY_WORKSPACE"
 _FILE = "client.json"
@@ -107,10 +108,7 @@ def stored() -> Stored:
 
 
 def store(choices: Stored) -> None:
-    draft = ensure_home() / f"{_FILE}.{os.getpid()}"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(msgspec.json.encode(choices))
-    draft.replace(draft.with_name(_FILE))
+    write_whole(ensure_home() / _FILE, msgspec.json.encode(choices), 0o600)
 
 
 def _variable(name: str) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from anysky.api.managed import FollowCall, JobNews, ManagedJobInfo
 from anysky.api.records import EventInfo
 from anysky.client.job_following import Following, Piece
+from anysky.whole_files import replacing, write_whole
 
 _LONGEST_HELD_BYTES = 64 * 1024
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
@@ -113,9 +114,8 @@ def download(job_id: int, task_id: int | None, parent: str = "~/sky_logs") -> st
     )
     folder = os.path.abspath(os.path.join(os.path.expanduser(parent), "managed_jobs", name))
     os.makedirs(folder, exist_ok=True)
-    with open(os.path.join(folder, "controller.log"), "wb") as file:
-        file.write(told.encode())
-    with open(os.path.join(folder, "run.log"), "wb") as file:
+    write_whole(os.path.join(folder, "controller.log"), told.encode())
+    with replacing(os.path.join(folder, "run.log")) as file:
         data = b"\n"
         for item in marked_log(Following(job_id, FollowCall(task_id=task_id, follow=False))):
             if isinstance(item, str):

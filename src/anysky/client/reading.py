@@ -1,5 +1,6 @@
 """Reading and following what the server keeps. Following resumes after any break, with no gap or repeat."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
@@ -17,6 +18,7 @@ from anysky.api.records import (
 from anysky.client import endpoint
 from anysky.client.connection import Breaks, caller_without_config, get, opened, path, post
 from anysky.errors import NotFoundError, error_from_code
+from anysky.whole_files import replacing
 
 
 def status(names: Sequence[str] = (), refresh: bool = False, all_users: bool = False) -> list[ClusterInfo]:
@@ -124,21 +126,14 @@ def follow_log(
 
 def download_log(cluster_name: str, job_id: int | None) -> tuple[int, str]:
     """The job's id, and the folder below ~/sky_logs that now has its `run.log`."""
-    import os
-    import shutil
-    import tempfile
-
     info = cluster(cluster_name)
-    with tempfile.TemporaryFile() as draft:
-        for item in follow_log(info.cluster_hash, job_id, follow=False):
-            if isinstance(item, bytes):
-                draft.write(item)
-            else:
-                job_id = item.job_id
-        folder = os.path.expanduser(f"~/sky_logs/{info.name}-{info.cluster_hash[:8]}/job-{job_id}")
-        os.makedirs(folder, exist_ok=True)
-        draft.seek(0)
-        with open(os.path.join(folder, "run.log"), "wb") as file:
-            shutil.copyfileobj(draft, file)
-    assert job_id is not None
-    return job_id, folder
+    job = next(
+        each for each in follow_log(info.cluster_hash, job_id, False, tail=1) if isinstance(each, JobInfo)
+    )
+    folder = os.path.expanduser(f"~/sky_logs/{info.name}-{info.cluster_hash[:8]}/job-{job.job_id}")
+    os.makedirs(folder, exist_ok=True)
+    with replacing(os.path.join(folder, "run.log")) as file:
+        file.writelines(
+            each for each in follow_log(info.cluster_hash, job.job_id, False) if isinstance(each, bytes)
+        )
+    return job.job_id, folder

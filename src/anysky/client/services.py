@@ -30,6 +30,7 @@ from anysky.client.names import matching
 from anysky.errors import InvalidInputError, NotFoundError, ResourcesUnavailableError
 from anysky.spec.replicas import replica_task, service_notes
 from anysky.spec.task import TaskSpec
+from anysky.whole_files import replacing
 
 LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.5
@@ -159,7 +160,7 @@ def save_logs(name: str, logs: dict[str, Iterator[bytes]], folder: str | None = 
     try:
         place.mkdir(parents=True, exist_ok=True)
         for label, log in logs.items():
-            with (place / f"{label}.log").open("wb") as file:
+            with replacing(place / f"{label}.log") as file:
                 file.writelines(log)
     except OSError as error:
         raise InvalidInputError(f"Cannot write to {place}: {error.strerror}.") from error
