@@ -3,7 +3,7 @@
 import sys
 
 from anysky.api.managed import FollowCall, JobNews, ManagedJobInfo
-from anysky.cli import output
+from anysky.cli import interrupts, output
 from anysky.cli.progress import Progress
 from anysky.client import job_logs
 from anysky.client.job_following import Following
@@ -13,25 +13,21 @@ def stream_logs(job_id: int, task_id: int | None = None, *, follow: bool = True,
     """The exit code. Only the tasks' own output goes to standard output."""
     following = Following(job_id, FollowCall(task_id=task_id, follow=follow, tail=tail, seen={}))
     is_mid_line, is_past = False, True
-    try:
-        with Progress() as progress:
-            for item in job_logs.marked_log(following):
-                if isinstance(item, JobNews):
-                    if follow:
-                        _show_news(progress, following, item, is_past)
-                    is_past = False
-                    continue
-                progress.clear()
-                if isinstance(item, str):
-                    _end_line(is_mid_line)
-                    output.note(item)
-                else:
-                    sys.stdout.buffer.write(item)
-                    sys.stdout.buffer.flush()
-                is_mid_line = isinstance(item, bytes) and not item.endswith(b"\n")
-    except KeyboardInterrupt:
-        announce_detached(job_id)
-        raise
+    interrupts.goes_on(f"Managed job {job_id}", _steps(job_id))
+    with Progress() as progress:
+        for item in job_logs.marked_log(following):
+            if isinstance(item, JobNews):
+                if follow:
+                    _show_news(progress, following, item, is_past)
+                is_past = False
+                continue
+            progress.clear()
+            if isinstance(item, str):
+                _end_line(is_mid_line)
+                output.note(item)
+            else:
+                output.write_bytes(item)
+            is_mid_line = isinstance(item, bytes) and not item.endswith(b"\n")
     _end_line(is_mid_line)
     report_verdict(following.verdict, name_task=len(following.tasks) > 1, only_task=task_id is not None)
     return following.exit_code
@@ -68,16 +64,13 @@ def report_verdict(task: ManagedJobInfo, *, name_task: bool = False, only_task: 
         output.note(f"{subject} is {task.status}" + (f": {task.details}" if task.details else "."))
 
 
-def announce_detached(job_id: int) -> None:
-    output.note(f"\nDetached. Managed job {job_id} goes on.")
-    job_steps(job_id)
-
-
 def job_steps(job_id: int) -> None:
-    output.next_steps(
-        [
-            (f"anysky jobs logs {job_id}", "follow its log"),
-            (f"anysky jobs cancel {job_id}", "cancel it"),
-            ("anysky jobs queue", "see all managed jobs"),
-        ]
-    )
+    output.next_steps(_steps(job_id))
+
+
+def _steps(job_id: int) -> interrupts.Steps:
+    return [
+        (f"anysky jobs logs {job_id}", "follow its log"),
+        (f"anysky jobs cancel {job_id}", "cancel it"),
+        ("anysky jobs queue", "see all managed jobs"),
+    ]

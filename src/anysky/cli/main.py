@@ -3,11 +3,13 @@
 import gc
 import importlib
 import os
+import signal
 import sys
 from typing import Any
 
 import click
 
+from anysky.cli import INTERRUPTED
 from anysky.errors import AnyskyError, JobNotFound, NotSupportedError
 from anysky.version import __version__
 
@@ -76,7 +78,6 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
 }
 
 NOT_BUILT = ("status-kubernetes",)
-_INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _NO_SUCH_JOB = 102
 _ENTRIES = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
@@ -112,14 +113,34 @@ class LazyGroup(click.Group):
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(11), text) for name, (_, text) in section.items() if text])
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            from anysky.cli.interrupts import say_what_goes_on
+
+            say_what_goes_on(ctx, sys.argv[1:])
+            ctx.exit(INTERRUPTED)
+        except click.Abort as abort:
+            if not isinstance(abort.__context__, KeyboardInterrupt):
+                raise
+            click.echo(err=True)  # at a prompt, so nothing has been asked for
+            ctx.exit(INTERRUPTED)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_output()
             ctx.exit(_BROKEN_PIPE)
+
+
+def _drop_output() -> None:
+    """Or Python would try again at its exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _change_completion(ctx: click.Context, option: click.Parameter, shell: str | None) -> None:
@@ -177,6 +198,15 @@ def _mend_standard_streams() -> None:
             stream.reconfigure(errors="replace")
 
 
+def _output_fault() -> AnyskyError | None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        _drop_output()
+        return AnyskyError(f"Cannot write to standard output: {error.strerror}.")
+    return None
+
+
 def main() -> None:
     _mend_standard_streams()
     gc.disable()  # until the command is imported: that makes many objects and no garbage
@@ -185,7 +215,7 @@ def main() -> None:
     except (AnyskyError, OSError, UnicodeError) as error:
         from anysky.cli.output import print_error
 
-        print_error(error)
+        print_error(_output_fault() or error)
         sys.exit(_NO_SUCH_JOB if isinstance(error, JobNotFound) else 1)
     finally:
         gc.freeze()  # or Python would spend its exit collecting what is about to vanish anyway

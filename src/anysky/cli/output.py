@@ -37,6 +37,15 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
 
 
+def write_bytes(data: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        error.filename = "standard output"
+        raise
+
+
 def note(text: str) -> None:
     click.echo(plain(text), err=True)
 
@@ -59,6 +68,8 @@ def print_error(error: Exception) -> None:
         message, hint = error.message, error.hint
     elif isinstance(error, OSError) and error.filename:
         message = f"{error.filename}: {error.strerror}."
+    elif isinstance(error, OSError) and error.strerror:
+        message = f"{error.strerror}."
     elif isinstance(error, UnicodeError):
         message = "An argument or variable is not valid UTF-8."
     click.echo(f"{styled('Error:', fg='red', bold=True)} {plain(message)}", err=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from anysky.api.records import EventInfo, JobInfo, RequestInfo
-from anysky.cli import output
+from anysky.cli import interrupts, output
 from anysky.client import reading
 
 if TYPE_CHECKING:
@@ -82,50 +82,42 @@ class Progress:
 
 
 def await_request(request: RequestInfo) -> RequestInfo:
-    try:
-        with Progress() as progress:
-            return reading.follow_request(request.request_id, progress.event)
-    except KeyboardInterrupt:
-        output.note(f"\nDetached. The {request.name} of {request.cluster_name} goes on.")
-        request_steps(request)
-        raise
+    interrupts.goes_on(f"The {request.name} of {request.cluster_name}", _request_steps(request))
+    with Progress() as progress:
+        return reading.follow_request(request.request_id, progress.event)
 
 
 def announce_async(request: RequestInfo) -> None:
     click.echo(f"Submitted {request.name} request: {request.request_id}")
-    request_steps(request)
+    output.next_steps(_request_steps(request))
 
 
-def request_steps(request: RequestInfo) -> None:
+def _request_steps(request: RequestInfo) -> interrupts.Steps:
     short = request.request_id[:8]
     steps = [(f"anysky api logs {short}", "follow it")]
     if request.name in ("launch", "exec", "start"):
         steps.append((f"anysky api cancel {short}", "cancel it"))
-    output.next_steps(steps)
+    return steps
 
 
 def stream_job(cluster: str, name: str, job_id: int | None, *, follow: bool = True, tail: int = 0) -> JobInfo:
     """Copies the job's log to standard output, byte for byte. `cluster` is a name or a hash."""
     job: JobInfo | None = None
     is_mid_line = False
-    try:
-        with Progress() as progress:
-            for item in reading.follow_log(cluster, job_id, follow, tail):
-                if isinstance(item, bytes):
-                    progress.clear()
-                    sys.stdout.buffer.write(item)
-                    sys.stdout.buffer.flush()
-                    is_mid_line = not item.endswith(b"\n")
-                    continue
-                job, job_id = item, item.job_id
-                if job.reason and job.reason.startswith("waiting"):
-                    progress.step(f"Job {job.job_id} is {job.reason}")
-                else:
-                    progress.clear()
-    except KeyboardInterrupt:
-        output.note(f"\nDetached. Job {job_id} goes on." if job_id else "\nDetached.")
-        job_steps(name, job_id)
-        raise
+    interrupts.goes_on(f"Job {job_id}" if job_id else "The job", _job_steps(name, job_id))
+    with Progress() as progress:
+        for item in reading.follow_log(cluster, job_id, follow, tail):
+            if isinstance(item, bytes):
+                progress.clear()
+                output.write_bytes(item)
+                is_mid_line = not item.endswith(b"\n")
+                continue
+            job = item
+            interrupts.goes_on(f"Job {job.job_id}", _job_steps(name, job.job_id))
+            if job.reason and job.reason.startswith("waiting"):
+                progress.step(f"Job {job.job_id} is {job.reason}")
+            else:
+                progress.clear()
     assert job is not None
     if is_mid_line and sys.stdout.isatty():
         output.note("")
@@ -133,8 +125,12 @@ def stream_job(cluster: str, name: str, job_id: int | None, *, follow: bool = Tr
 
 
 def job_steps(cluster: str, job_id: int | None) -> None:
+    output.next_steps(_job_steps(cluster, job_id))
+
+
+def _job_steps(cluster: str, job_id: int | None) -> interrupts.Steps:
     job = f"{cluster} {job_id or ''}".strip()
-    output.next_steps([(f"anysky logs {job}", "follow its log"), (f"anysky cancel {job}", "cancel it")])
+    return [(f"anysky logs {job}", "follow its log"), (f"anysky cancel {job}", "cancel it")]
 
 
 def report_verdict(job: JobInfo) -> None:

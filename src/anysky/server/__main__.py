@@ -36,6 +36,8 @@ def main() -> int:
     except (AnyskyError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     return 0
 
 
