@@ -7,6 +7,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -263,7 +264,7 @@ def refusal(status: int, body: bytes) -> Exception:
         hint = _PROXY_HINTS.get(status, "Check the endpoint, and the proxy before the server.")
         return AnyskyError(f"The call was answered with status {status}, and not by anysky's server.", hint)
     if problem.code == protocol.OUTDATED_SERVER and endpoint.remote() is None:
-        stop_server()
+        local_server.replace(_stop_server_if_older)
         return Cut("the server was replaced by this version's")
     if status == 503 or problem.code == TooManyRequestsError.code:
         return Cut(problem.message.rstrip("."))
@@ -282,11 +283,24 @@ def stop_server() -> bool:
     found = local_server.connect()
     if found is None:
         return False
-    with contextlib.suppress(Cut), _as_cut(), contextlib.closing(_over(found[0])) as connection:
-        connection.request("POST", path("shutdown"), b"", {"Authorization": f"Bearer {found[1]}"})
-        connection.getresponse().close()
+    _status_of(found, "POST", "shutdown")
     local_server.await_exit()
     return True
+
+
+def _stop_server_if_older() -> None:
+    """Of many commands at once, the first has replaced it."""
+    if (found := local_server.connect()) and _status_of(found, "GET", "info") == HTTPStatus.CONFLICT:
+        stop_server()
+
+
+def _status_of(found: tuple[socket.socket, str | None], method: str, route: str) -> int | None:
+    headers = {"Authorization": f"Bearer {found[1]}", protocol.BUILD_HEADER: protocol.build()}
+    with contextlib.suppress(Cut), _as_cut(), contextlib.closing(_over(found[0])) as connection:
+        connection.request(method, path(route), b"", headers)
+        with connection.getresponse() as response:
+            return response.status
+    return None
 
 
 def _over(connection: socket.socket) -> http.client.HTTPConnection:

@@ -1,22 +1,25 @@
 """Finds, starts and stops the server on this computer."""
 
 import contextlib
+import errno
 import json
 import os
 import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from anysky.api import protocol
 from anysky.api.caller_variables import caller_variables
 from anysky.errors import ApiServerConnectionError, NotFoundError
-from anysky.home import ensure_home, home_path
+from anysky.home import ensure_home, home_path, unusable_home
 
+_START_LOCK = "start.lock"
 _START_SECONDS = 90
 _STOP_SECONDS = 20
+_DAMAGED_ADDRESS = (ValueError, TypeError, LookupError)
 _MAX_LOG_BYTES = 20 * 1024 * 1024
 # The server outlives the command that starts it, so it must not keep that command's credentials and secrets.
 _INHERITED = frozenset(
@@ -39,12 +42,10 @@ def connect() -> tuple[socket.socket, str | None] | None:
             return _connected(socket.AF_UNIX, str(path)), None
         address = json.loads((home / protocol.SERVER_ADDRESS).read_bytes())
         return _connected(socket.AF_INET, ("127.0.0.1", address["port"])), address["token"]
-    except (FileNotFoundError, NotADirectoryError, ConnectionError):
+    except (FileNotFoundError, NotADirectoryError, ConnectionError, *_DAMAGED_ADDRESS):
         return None
     except OSError as error:
-        raise ApiServerConnectionError(
-            f"Cannot reach the server in {home}: {error}.", "Set ANYSKY_HOME to a folder of your own."
-        ) from error
+        raise unusable_home(error) from error
 
 
 def _connected(family: socket.AddressFamily, address: str | tuple[str, int]) -> socket.socket:
@@ -94,15 +95,24 @@ def start(*options: str) -> None:
         while not is_running():
             _check_patience(deadline, home)
             # Of many commands at once, one starts the server and the others watch for it.
-            with (
-                contextlib.suppress(Timeout),
-                FileLock(home / "start.lock", timeout=0.02, poll_interval=0.02),
-            ):
+            with contextlib.suppress(Timeout), FileLock(home / _START_LOCK, timeout=0.02, poll_interval=0.02):
                 if not is_running():
                     _start_once(home, options, deadline)
     except OSError as error:
-        hint = "Set ANYSKY_HOME to a folder that you can write to, on a disk with room."
-        raise ApiServerConnectionError(f"Cannot start the server in {home}: {error}.", hint) from error
+        raise unusable_home(error) from error
+
+
+def replace(stop_if_older: Callable[[], object]) -> None:
+    """In one turn, or a command of the old version that is following a log would start its own again."""
+    from filelock import FileLock
+
+    home = ensure_home()
+    with FileLock(home / _START_LOCK, timeout=_START_SECONDS, poll_interval=0.02):
+        stop_if_older()
+        deadline = time.monotonic() + _START_SECONDS
+        while not is_running():
+            _check_patience(deadline, home)
+            _start_once(home, (), deadline)
 
 
 def _start_once(home: Path, options: tuple[str, ...], deadline: float) -> None:
@@ -132,10 +142,10 @@ def _start_once(home: Path, options: tuple[str, ...], deadline: float) -> None:
         if server.returncode is not None and server.returncode < 0:
             return None
         if server.returncode is not None:
-            said = log_path.read_bytes()[earlier:].decode(errors="replace").strip()
-            raise ApiServerConnectionError(
-                f"The server could not start. {said[-2000:] or f'Is the disk of {home} full?'}"
-            )
+            said = log_path.read_bytes()[earlier:].decode(errors="replace")
+            if not said.endswith("\n") and server.returncode in (1, 120):  # it had no room to say why
+                raise OSError(errno.ENOSPC, "the disk is full")
+            raise ApiServerConnectionError(f"The server could not start. {said.strip()[-2000:]}")
         time.sleep(0.01)
     return None
 
@@ -164,7 +174,7 @@ def await_exit() -> None:
 def _pid() -> int | None:
     try:
         return int(json.loads((home_path() / protocol.SERVER_ADDRESS).read_bytes())["pid"])
-    except (OSError, ValueError):
+    except (OSError, *_DAMAGED_ADDRESS):
         return None
 
 

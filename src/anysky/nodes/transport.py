@@ -64,6 +64,12 @@ async def last_errors(errors: Output) -> str:
     return kept.decode(errors="replace").strip()
 
 
+async def hear_out(child_input: asyncio.StreamWriter) -> None:
+    """A child may exit with input unread. Python 3.11 logs that broken pipe unless someone waits for it."""
+    with contextlib.suppress(OSError):
+        await child_input.wait_closed()
+
+
 class ChildTransport:
     """Runs commands on this computer, with the given environment and nothing else."""
 
@@ -88,6 +94,7 @@ class _Child:
         self._input = child.stdin
         self.output: Output = child.stdout
         self._errors = asyncio.ensure_future(last_errors(child.stderr))
+        self._input_closed = asyncio.ensure_future(hear_out(child.stdin))
 
     def write(self, data: bytes) -> None:
         if not self._input.is_closing():

@@ -1,6 +1,5 @@
 """The HTTP application: its routes, and how errors are answered."""
 
-import errno
 import functools
 import importlib
 import logging
@@ -19,11 +18,13 @@ from anysky.server.access import identifying
 from anysky.server.access.identifying import Claim
 from anysky.server.access.visitors import Need
 from anysky.server.dashboard.door import BrowserDoor, dashboard_routes
+from anysky.server.log_format import is_lack_of_room
 from anysky.server.premises import Premises
 from anysky.server.reception import VISITOR, Reception
 from anysky.server.routing import Route, Routes, as_response, json_response
 from anysky.server.services import Services
 from anysky.state.database import Conflict
+from anysky.state.file_faults import FileFault
 from anysky.version import __version__
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ _STATUSES = (
     (errors.NotFoundError, 404),
     (errors.InvalidInputError, 400),
     (errors.TooManyRequestsError, 429),
+    (FileFault, 507),
     (errors.DatabaseUnavailableError, 503),
 )
 ROUTES = Routes(
@@ -157,17 +159,18 @@ async def _answer(
         return web.Response(status=499)  # the caller has left
     except Exception as error:
         log.exception("%s %s failed", request.method, route.path)
-        problem, status = _fault(error, premises, request), 500
+        problem, status = _fault(error, premises, request), 507 if is_lack_of_room(error) else 500
     return _cut_off(request) or door.refuse(request, problem, status)
 
 
 def _fault(error: Exception, premises: Premises, request: web.Request) -> Problem:
     if (visitor := request.get(VISITOR)) is None or visitor.is_remote:
         return Problem("server_fault", "The server failed.", "Its log, which an administrator has, says why.")
+    if is_lack_of_room(error):
+        hint = "Free some space, and run the command again."
+        return Problem("server_fault", f"The disk that holds {premises.home} is full, or nearly.", hint)
     cause = error.orig if isinstance(error, sqlalchemy.exc.DBAPIError) else error
     hint = "`anysky api logs --server-logs` has the details."
-    if getattr(cause, "errno", None) == errno.ENOSPC or "disk is full" in str(cause):
-        hint = f"Free some space on the disk that holds {premises.home}."
     return Problem("server_fault", f"The server failed: {cause}.", hint)
 
 

@@ -121,6 +121,8 @@ def _put_key(home: Path, config: Config, key: bytes) -> None:
     if _is_used(home / DATABASE_FILE) or (path.exists() and opening.shared_url(config)):
         hint = "Restore into a new state folder, with ANYSKY_HOME, and an empty database."
         raise InvalidInputError(f"{path} is another server's key, and is not replaced.", hint)
+    for ending in ("-shm", "-wal", ""):  # an unused database, which knows only the other key
+        (home / f"{DATABASE_FILE}{ending}").unlink(missing_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(key)
 
@@ -136,7 +138,7 @@ async def _fill(home: Path, target: Stores, file: Path) -> int:
     def fill(tx: Transaction) -> int:
         _require_unused(tx)
         rows = _copy(tx, file, is_outward=False)
-        opening.shared_vault(tx, key_path(home))
+        opening.open_vault(tx, key_path(home))
         return rows
 
     return await target.database.run(fill)

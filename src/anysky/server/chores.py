@@ -20,11 +20,13 @@ from anysky.server.services import Services
 from anysky.state import users, workspaces
 from anysky.state.database import Database
 from anysky.state.rows import Cluster
+from anysky.state.sqlite import SqliteDatabase
 
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 3600
 _CONFIG_SECONDS = 5
+_FILE_SECONDS = 60
 
 
 def chores_of(services: Services) -> list[Coroutine[Any, Any, None]]:
@@ -34,6 +36,7 @@ def chores_of(services: Services) -> list[Coroutine[Any, Any, None]]:
         lead(world, "buckets", services.buckets.keeper.run),
         lead(world, "logs", lambda: keep_shipping(world, functools.partial(_shipping_account, services))),
         _notice_new_config(services),
+        *([_look_after(world.database)] if isinstance(world.database, SqliteDatabase) else []),
         keep_homes(world.database, premises.homes),
         keep_sampling(services.plane),
         premises.telemetry.run(),
@@ -51,6 +54,12 @@ async def keep_homes(database: Database, homes: Homes) -> None:
                 log.warning("cannot write out the workspaces' credentials: %s", error)
                 await asyncio.sleep(_CONFIG_SECONDS)
                 changed.set()
+
+
+async def _look_after(database: SqliteDatabase) -> None:
+    while True:
+        await database.look_after_file()
+        await asyncio.sleep(_FILE_SECONDS)
 
 
 def _shipping_account(services: Services, cluster: Cluster) -> Account:

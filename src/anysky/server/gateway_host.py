@@ -26,7 +26,7 @@ async def run(home: Path) -> None:
     start_logging(config.get("api_server.log_format", "json"))
     with contextlib.closing(opening.open_shared(url)) as database:
         await asyncio.to_thread(database.migrate)
-        vault = await database.run(lambda tx: opening.shared_vault(tx, key_path(home)))
+        vault = await database.run(lambda tx: opening.open_vault(tx, key_path(home)))
         homes = Homes(home, vault, own_variables())
         homes.write_all(await database.view(workspaces.every))
         relaying = asyncio.create_task(Relay(home, database, vault).run())

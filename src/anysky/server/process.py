@@ -18,7 +18,7 @@ from aiohttp import web
 
 from anysky.api import protocol
 from anysky.api.protocol import Deployment
-from anysky.errors import AnyskyError
+from anysky.errors import AnyskyError, DatabaseUnavailableError
 from anysky.server import backups
 from anysky.server.access import tokens
 from anysky.server.app import make_app
@@ -146,9 +146,15 @@ async def _exit_when_unneeded(services: Services, stay: bool) -> None:
         if not lock.exists() or lock.stat().st_ino != own_lock:
             log.info("the state folder is gone")
             break
-        if stay or traffic.open_calls or await services.plane.has_something_to_watch():
+        if stay or traffic.open_calls or await _has_something_to_watch(services):
             needed_at = time.monotonic()
         elif time.monotonic() - max(needed_at, traffic.last_call_at) > patience:
             log.info("there is nothing to watch")
             break
     premises.stopping.set()
+
+
+async def _has_something_to_watch(services: Services) -> bool:
+    with contextlib.suppress(DatabaseUnavailableError):
+        return await services.plane.has_something_to_watch()
+    return True

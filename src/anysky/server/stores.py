@@ -11,10 +11,10 @@ from anysky.api.caller_variables import caller_variables
 from anysky.errors import AnyskyError
 from anysky.server.capacity import Capacity
 from anysky.spec.config import Config
-from anysky.state import clusters, managed, opening, pools, services, users, volumes, workspaces
+from anysky.state import opening
 from anysky.state.blobs import Blobs, FolderBlobs
 from anysky.state.bucket_blobs import BucketBlobs
-from anysky.state.database import Database, Transaction
+from anysky.state.database import Database
 from anysky.state.vault import Vault, key_path
 from anysky.storage.access import Access
 from anysky.storage.opening import find
@@ -39,7 +39,7 @@ def opened(home: Path, config: Config) -> contextlib.AbstractAsyncContextManager
 @contextlib.asynccontextmanager
 async def in_folder(home: Path) -> AsyncIterator[Stores]:
     with contextlib.closing(opening.open_file(home / opening.DATABASE_FILE)) as database:
-        vault = Vault.open(key_path(home), may_create=not await database.run(_holds_secrets))
+        vault = await database.run(lambda tx: opening.open_vault(tx, key_path(home)))
         yield Stores(database, vault, FolderBlobs(home))
 
 
@@ -54,22 +54,8 @@ async def shared(home: Path, config: Config, url: str) -> AsyncIterator[Stores]:
         database = opening.open_shared(url, Capacity.here().database_readers)
         cleanup.callback(database.close)
         await asyncio.to_thread(database.migrate)
-        vault = await database.run(lambda tx: opening.shared_vault(tx, key_path(home)))
+        vault = await database.run(lambda tx: opening.open_vault(tx, key_path(home)))
         access = await cleanup.enter_async_context(Access(own_variables(), config.without("allowed_clouds")))
         bucket = (await find(parse_url(bucket_url), access, only_reading=False)).bucket
         cleanup.callback(asyncio.create_task(database.converse()).cancel)
         yield Stores(database, vault, BucketBlobs(database, bucket))
-
-
-def _holds_secrets(tx: Transaction) -> bool:
-    holders = (
-        clusters.living,
-        volumes.listed,
-        pools.living,
-        services.living,
-        managed.any_unfinished,
-        users.every,
-    )
-    return any(found(tx) for found in holders) or any(
-        w.sealed_credentials for w in workspaces.every(tx).values()
-    )

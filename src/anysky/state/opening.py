@@ -9,7 +9,9 @@ import sqlalchemy as sa
 
 from anysky.errors import AnyskyError
 from anysky.spec.config import Config
+from anysky.state import file_faults
 from anysky.state.database import Transaction
+from anysky.state.reserve import Reserve
 from anysky.state.sqlite import SqliteDatabase
 from anysky.state.tables import notes
 from anysky.state.vault import Vault
@@ -29,13 +31,12 @@ def shared_url(config: Config) -> str | None:
 
 
 def open_file(path: Path) -> SqliteDatabase:
+    Reserve(path.parent).release_if_tight()
     try:
         return SqliteDatabase.open(path, time.time)
     except sa.exc.DBAPIError as error:
-        raise AnyskyError(
-            f"Cannot open the database {path}: {error.orig}.",
-            "Free some disk space if it is full. If the file is damaged, restore it from a backup.",
-        ) from error
+        fault = file_faults.fault_in(path, error.orig)
+        raise fault or AnyskyError(f"Cannot open the database {path}: {error.orig}.") from error
 
 
 def open_shared(url: str, readers: int = 2) -> "PostgresDatabase":
@@ -48,18 +49,23 @@ def open_shared(url: str, readers: int = 2) -> "PostgresDatabase":
     return PostgresDatabase(url, time.time, readers)
 
 
-def shared_vault(tx: Transaction, path: Path) -> Vault:
+def open_vault(tx: Transaction, path: Path) -> Vault:
     """The first server makes the key. One that has another is refused before it has sealed anything."""
     of_proof = sa.select(notes.c.sealed_value).where(*(notes.c[name] == it for name, it in _KEY_NOTE.items()))
     proof = tx.value(of_proof)
-    if proof is not None and not path.exists():
-        raise AnyskyError(
-            f"There is no {path}, and this database was made with a key.",
-            "Copy secret.key from another server, or name it in ANYSKY_SECRET_KEY_FILE.",
-        )
-    vault = Vault.open(path, may_create=proof is None)
     if proof is None:
+        vault = Vault.open(path, may_create=True)
         tx.connection.execute(notes.insert(), {**_KEY_NOTE, "sealed_value": vault.seal("")})
-    else:
+        return vault
+    hint = "Copy secret.key from another server, or name it in ANYSKY_SECRET_KEY_FILE."
+    if tx.connection.dialect.name == "sqlite":
+        way_back = file_faults.way_back(f"{DATABASE_FILE}*", path.name)
+        hint = f"Put it back; a backup has it too. Without it, the database is of no use.\n{way_back}"
+    if not path.exists():
+        raise AnyskyError(f"There is no {path}, and this database was made with a key.", hint)
+    try:
+        vault = Vault.open(path, may_create=False)
         vault.unseal(proof, str)
+    except AnyskyError as error:
+        raise AnyskyError(f"{path} does not match the key that this database was made with.", hint) from error
     return vault
