@@ -35,7 +35,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
     "--output",
     type=click.Choice(["table", "json", "csv"], case_sensitive=False),
     default="table",
-    help="The format.",
+    help="The output format.",
 )
 @options.unused_config_option
 def cost_report(by: Grouping, days: int | None, everything: bool, output: str) -> None:

@@ -129,7 +129,7 @@ workspace_option = click.option(
 minimize_option = click.option(
     "--minimize",
     type=click.Choice(["cost", "time"], case_sensitive=False),
-    help="What to place the tasks for. Default: the file's `minimize`, or cost.",
+    help="What the tasks' placement minimizes. Default: the file's `minimize`, or cost.",
 )
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 async_option = click.option("--async/--no-async", "is_async", help="Return as soon as the request is stored.")

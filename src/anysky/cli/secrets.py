@@ -21,7 +21,10 @@ def secrets() -> None:
 @secrets.command("set")
 @click.argument("name")
 @click.option(
-    "--from-file", "file", metavar="FILE", help="Its content, exactly. Default: ask, or read the input."
+    "--from-file",
+    "file",
+    metavar="FILE",
+    help="Store this file's content, instead of asking or reading the input.",
 )
 @options.stacked(_shared_option, options.workspace_option)
 def set_secret(name: str, file: str | None, shared: bool) -> None:

@@ -41,7 +41,7 @@ def serve() -> None:
     default=services.LOOPBACK,
     metavar="ADDRESS",
     callback=_address,
-    help="Where the endpoint listens. Default: on loopback, for this computer alone.",
+    help="Where the endpoint listens. Default: loopback, for this computer alone.",
 )
 @click.option(
     "--port", type=click.IntRange(1, 65535), help="The endpoint's port. Default: the first free from 30001."

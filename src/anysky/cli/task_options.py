@@ -42,7 +42,10 @@ _OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("-t --instance-type", {"metavar": "TYPE", "help": "The provider's name for the machine."}),
     ("--use-spot/--no-use-spot", {"default": None, "help": "Use spot machines."}),
     ("--disk-size", {"metavar": "GB", "help": "The size of the system disk."}),
-    ("--disk-tier", {"metavar": "TIER", "help": f"Its speed: {', '.join(DISK_TIERS)} or none."}),
+    (
+        "--disk-tier",
+        {"metavar": "TIER", "help": f"The system disk's speed: {', '.join(DISK_TIERS)} or none."},
+    ),
     ("--network-tier", {"metavar": "TIER", "help": "The network between nodes: standard or best."}),
     ("--local-disk", {"metavar": "KIND:GB[+]", "help": "Scratch disks, such as nvme:1000+."}),
     ("--image-id", {"metavar": "IMAGE", "help": "A machine image, or docker:IMAGE."}),

@@ -140,9 +140,15 @@ def revoke(ids: tuple[str, ...], yes: bool) -> None:
 
 @click.command()
 @click.option("--user", help="Only this user's.")
-@click.option("--since", metavar="TIME", help="Only of the last so long, such as 7d.")
+@click.option("--since", metavar="TIME", help="Only entries this recent, such as 7d.")
 @click.option(
-    "-l", "--limit", type=click.IntRange(0, 2**31 - 1), default=100, show_default=True, help="0 shows all."
+    "-l",
+    "--limit",
+    type=click.IntRange(0, 2**31 - 1),
+    default=100,
+    show_default=True,
+    help="Show the last N entries, or with 0 all.",
+    metavar="N",
 )
 @options.output_option
 def audit(user: str | None, since: str | None, limit: int, output: str) -> None:

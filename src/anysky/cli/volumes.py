@@ -43,7 +43,7 @@ def apply(
     is_async: bool,
     config_flags: tuple[str, ...],
 ) -> None:
-    """Make a volume from a file or flags, or list one that exists. Flags win over the file."""
+    """Make a volume from a file or flags, or adopt one that exists. Flags win over the file."""
     from anysky.spec.volume_file import read_volume
 
     if file is None and not (name and kind):

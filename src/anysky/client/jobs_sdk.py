@@ -34,7 +34,7 @@ def launch(
     num_jobs: int | None = None,
     job_group: int | str | None = None,
 ) -> RequestId[tuple[list[int], None]]:
-    """Submits a managed job, or `num_jobs` copies. What the command's prompt notes comes as warnings.
+    """Submits a managed job, or `num_jobs` copies. The plan's notes are issued as warnings.
 
     Resolves to the jobs' ids, and None where SkyPilot has its controller's handle.
     """

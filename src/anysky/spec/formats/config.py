@@ -346,7 +346,7 @@ HOOKS = ListOf(
     Record(
         {
             "run": Field(SCRIPT, "The script to run.", required=True),
-            "events": Field(one_or_many(_EVENT), "When to run it. Default: on all three."),
+            "events": Field(one_or_many(_EVENT), "When to run it. Default: all three."),
             "timeout": Field(TIME_LIMIT, "How long it may run. Default: 1h."),
         }
     )

@@ -60,6 +60,6 @@ _HOST = Record({"ip": Field(_ADDRESS, "The host's address, name or alias.", requ
 _HOSTS = ListOf(Either(Shorthand(_ADDRESS, lambda address: {"ip": address}), _HOST), non_empty=True)
 
 NODE_POOLS = MapOf(
-    Record({"hosts": Field(_HOSTS, "List the pool's machines.", required=True), **LOGIN_FIELDS}),
+    Record({"hosts": Field(_HOSTS, "The pool's machines.", required=True), **LOGIN_FIELDS}),
     key=_check_pool_name,
 )

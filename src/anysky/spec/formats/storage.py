@@ -175,7 +175,7 @@ VOLUME = Record(
         "name": Field(
             spelled(check_volume_name, "data"), "Tasks mount the volume by this name.", required=True
         ),
-        "type": Field(_VOLUME_TYPE, "A volume's kind, such as k8s-pvc.", required=True),
+        "type": Field(_VOLUME_TYPE, "The kind of volume, such as k8s-pvc.", required=True),
         "infra": Field(INFRA, "Where the volume is."),
         "size": Field(SIZE, "The volume's size."),
         "use_existing": Field(BOOL, "Adopt a volume that exists instead of creating one. Default: false."),
