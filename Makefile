@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install test test-beds lint simulate demo bench soak lock
+.PHONY: install test test-beds lint docs simulate demo bench soak lock
 
 # Compiled here, since commands start slowly where Python is told not to cache bytecode.
 install: $(INSTALLED)
@@ -23,6 +23,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m docs.generate
 
 simulate: install
 	$(BIN)/python -m tests.simulation --seeds 10000 $(ARGS)
