@@ -6,19 +6,19 @@ resources:
   use_spot: true
 
 envs:
-  BUCKET: s3://my-checkpoints
+  BUCKET:  # the URL of a bucket of yours
   STEPS: 3000
   STEP_SECONDS: 0.2
 
 workdir: examples/checkpoint
 
 file_mounts:
-  /checkpoints:
+  ~/checkpoints:
     source: ${BUCKET}
     mode: MOUNT
 
 run: |
   # The task's id is the same in every attempt.
-  export CHECKPOINTS=/checkpoints/$ANYSKY_TASK_ID
+  export CHECKPOINTS=~/checkpoints/$ANYSKY_TASK_ID
   mkdir -p "$CHECKPOINTS"
   python3 train.py | tee train.log

@@ -1,0 +1,1 @@
+admin_policy: team_policy.Guardrails
