@@ -32,7 +32,7 @@ def fetch(depot, name, platform="x86_64"):
 
 
 def test_the_docs_give_each_locked_version_and_name_what_is_not_locked():
-    page = (Path(__file__).parents[2] / "docs/node.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/tools.md").read_text()
     for tool in FROM_PACKAGES:
         [version] = re.findall(rf"/{tool}-([\d.]+)-", repr(conda_packages("x86_64", tool)))
         assert version in page

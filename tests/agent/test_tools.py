@@ -33,7 +33,7 @@ def test_every_release_is_pinned_for_both_processors_and_is_in_the_docs():
     pins = [find_pin(tool, machine, PLAIN) for tool in RELEASES for machine in ("x86_64", "aarch64")]
     assert len({pin.url for pin in pins}) == len({pin.sha256 for pin in pins}) == 2 * len(RELEASES)
     assert all(re.fullmatch("[0-9a-f]{64}", pin.sha256) and pin.url.startswith("https://") for pin in pins)
-    page = (ROOT / "docs/node.md").read_text()
+    page = (ROOT / "docs/tools.md").read_text()
     az = re.search(r"^azure-cli==(\S+)", (ROOT / "src/anysky/agent/azure-cli.txt").read_text(), re.M)[1]
     assert [each for each in (az, *(each.version for each in RELEASES.values())) if each not in page] == []
 

@@ -10,7 +10,7 @@ import yaml
 from tests.agent.test_tools import tar_of, zip_of
 from tests.beds.mirror import serving
 
-DOCS = Path(__file__).parents[2] / "docs" / "node.md"
+DOCS = Path(__file__).parents[2] / "docs" / "tools.md"
 ECHO = b'#!/bin/sh\necho "${0##*/} ran: $* ${CLOUDSDK_PYTHON##*/}" "$(cat)"\n'
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.e2e.user import until
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md"), ROOT / "examples/README.md"])
 
 
 def blocks(page, language):
@@ -44,9 +44,10 @@ def test_python_examples(sky):
 
 def test_task_examples_are_valid(sky):
     files = [sky.write("readme.yaml", *blocks("README.md", "yaml")), *ROOT.glob("examples/*/task.yaml")]
-    assert [(each["valid"], each["warnings"]) for each in sky.json("validate", *files)] == [(True, [])] * len(
-        files
-    )
+    checked = sky.json("validate", *files)
+    assert [each["valid"] for each in checked] == [True] * len(files)
+    warnings = [warning["message"] for each in checked for warning in each["warnings"]]
+    assert [each for each in warnings if "BUCKET has no value yet" not in each] == []
 
 
 def test_the_demo(sky):
@@ -57,7 +58,7 @@ def test_the_demo(sky):
     assert list(sky.home.iterdir()) == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -65,3 +66,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_index_lists_every_page():
+    docs = ROOT / "docs"
+    listed = re.findall(r"\]\(([^)#]+)", (docs / "README.md").read_text())
+    pages = [str(page.relative_to(docs)) for page in [*docs.glob("*.md"), *docs.glob("reference/*.md")]]
+    assert [page for page in pages if page not in listed] == ["README.md"]

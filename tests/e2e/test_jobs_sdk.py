@@ -51,6 +51,6 @@ def test_the_calls(regular):
 
 def test_the_manuals_commands(regular):
     assert regular.run("bash", "-ec", *blocks(PAGE, "sh")).stdout.count("attempt 1\n") == 2
-    (checked,) = regular.json("validate", regular.write("group.yaml", *blocks(PAGE, "yaml")))
+    (checked,) = regular.json("validate", regular.write("group.yaml", *blocks("docs/job-groups.md", "yaml")))
     assert (checked["valid"], checked["warnings"]) == (True, [])
     until(lambda: not regular.node_folders())

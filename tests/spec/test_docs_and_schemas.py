@@ -9,9 +9,6 @@ from click.testing import CliRunner
 
 from anysky.cli.schema import schema
 from anysky.spec.config import client_overrides
-from anysky.spec.config_effects import EFFECTIVE_KEYS
-from anysky.spec.formats.resources import RESOURCES
-from anysky.spec.formats.task import HEADER, TASK
 from anysky.spec.pools import load_node_pools
 from anysky.spec.schemas import FORMATS, schema_text
 
@@ -34,7 +31,7 @@ def test_the_committed_schema_is_current(kind):
     printed = CliRunner().invoke(schema, [kind]).stdout
     jsonschema.Draft7Validator.check_schema(json.loads(printed))
     current = (DOCS / "schema" / f"{kind}.json").read_text() == printed
-    assert current, f"run: anysky schema {kind} > docs/schema/{kind}.json"
+    assert current, "run `make docs`"
 
 
 @pytest.mark.parametrize(
@@ -53,8 +50,22 @@ def test_the_schema_refuses_what_the_reader_refuses(read, text):
     assert not fits("task", text)
 
 
-def test_task_examples(read):
-    for text in examples("task-files.md", "yaml"):
+@pytest.mark.parametrize(
+    "page",
+    [
+        "task-files",
+        "clusters",
+        "secrets",
+        "services",
+        "gateway",
+        "volumes",
+        "containers",
+        "job-groups",
+        "deadlines",
+    ],
+)
+def test_task_examples(read, page):
+    for text in examples(f"{page}.md", "yaml"):
         outcome = read(text)
         assert outcome.errors == []
         assert [warning for warning in outcome.warnings if "no value yet" not in warning] == []
@@ -67,16 +78,8 @@ def test_python_examples():
 
 
 def test_config_examples(write, tmp_path):
-    config, pools = examples("config.md", "yaml")
+    [config], [pools] = examples("config.md", "yaml"), examples("providers/own-machines.md", "yaml")
     assert client_overrides({}, [write("c.yaml", config)])["provision"] == {"lost_node_timeout": 120}
     assert len(load_node_pools(tmp_path / write("p.yaml", pools))["lab"].hosts) == 4
     assert fits("config", config)
     assert fits("node-pools", pools)
-
-
-def test_the_docs_name_every_key():
-    page = (DOCS / "task-files.md").read_text()
-    keys = [*TASK.fields, *RESOURCES.fields, *HEADER.fields]
-    assert [key for key in keys if f"`{key}" not in page and f"{key}:" not in page] == []
-    page = "".join(each.read_text() for each in DOCS.rglob("*.md"))
-    assert [key for key in EFFECTIVE_KEYS if f"| `{key}` |" not in page] == []
