@@ -137,7 +137,7 @@ def test_what_does_not_work_is_exactly_what_the_manual_lists():
         try:
             command = command_at(path)
         except NotSupportedError:
-            assert path in refusal_of(lambda path=path: command_at(path))
+            assert f"`{path}`, since" in refusal_of(lambda path=path: command_at(path))
             found[path] = page.REFUSED
             continue
         if path:

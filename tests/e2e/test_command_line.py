@@ -105,7 +105,7 @@ def test_every_command_loads_and_has_help(name):
 
 def test_commands_that_do_not_exist_say_so(sky):
     assert "launch" in sky("lanch", expect=2).stderr
-    assert "no `status-kubernetes` command" in sky("status-kubernetes", expect=1).stderr
+    assert "no `status-kubernetes`, since" in sky("status-kubernetes", expect=1).stderr
     assert sky.server_pid is None
 
 

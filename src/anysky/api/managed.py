@@ -153,7 +153,7 @@ class ManagedJobInfo(Record, kw_only=True):
     pool: str | None
     depends_on: list[int]
     is_job_group: bool
-    is_primary: bool  # False for a task that ends when its group's primary ones have
+    is_primary_in_job_group: bool  # False for a task that ends when its group's primary ones have
     cost: float
     user_name: str
     workspace: str
@@ -215,7 +215,7 @@ def deciding_task(tasks: Sequence[ManagedJobInfo]) -> ManagedJobInfo:
     def weight(task: ManagedJobInfo) -> tuple[bool, ...]:
         status = task.status
         if not status.is_terminal():
-            return True, status != ManagedJobStatus.PENDING, task.is_primary
-        return False, task.is_primary, status.is_failed(), status == ManagedJobStatus.CANCELLED
+            return True, status != ManagedJobStatus.PENDING, task.is_primary_in_job_group
+        return False, task.is_primary_in_job_group, status.is_failed(), status == ManagedJobStatus.CANCELLED
 
     return max(tasks, key=weight)

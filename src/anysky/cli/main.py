@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from anysky.cli import INTERRUPTED
-from anysky.errors import AnyskyError, JobNotFound, NotSupportedError
+from anysky.errors import AnyskyError, JobNotFound
 from anysky.version import __version__
 
 # By section of the help: each command's module and function, and its summary. No summary hides it.
@@ -77,7 +77,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     },
 }
 
-NOT_BUILT = ("status-kubernetes",)
+_LEFT_OUT = ("status-kubernetes",)
 _BROKEN_PIPE = 141
 _NO_SUCH_JOB = 102
 _ENTRIES = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
@@ -98,10 +98,10 @@ class LazyGroup(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] in NOT_BUILT and not ctx.resilient_parsing:
-            raise NotSupportedError(
-                f"This version of anysky has no `{args[0]}` command.", "See `anysky --help`."
-            )
+        if args[0] in _LEFT_OUT and not ctx.resilient_parsing:
+            from anysky.spec.left_out import refusal
+
+            raise refusal(args[0])
         if args[0] not in _ENTRIES and not args[0].startswith("-") and not ctx.resilient_parsing:
             from anysky.spec.problems import did_you_mean
 

@@ -224,7 +224,7 @@ def _dial_local(is_retry: bool) -> Line:
             raise ApiServerConnectionError(
                 "The server was stopped.", "What was under way goes on when it next starts."
             )
-        local_server.start()
+        local_server.start_on_demand()
     headers = {
         protocol.BUILD_HEADER: protocol.build(),
         protocol.USER_HEADER: quote(user_name(), errors="replace"),

@@ -28,6 +28,7 @@ _INHERITED = frozenset(
     | {"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ANYSKY_GLOBAL_CONFIG", "SKYPILOT_GLOBAL_CONFIG"}
     | {"SYSTEMROOT", "USERPROFILE", "USERNAME", "APPDATA", "LOCALAPPDATA", "TEMP", "TMP"}
 )
+_NOT_ON_DEMAND = ("ANYSKY_DISABLE_LOCAL_API_SERVER", "SKYPILOT_DISABLE_LOCAL_API_SERVER")
 _OF_A_SHARED_SERVER = (
     *("ANYSKY_DB_CONNECTION_URI", "SKYPILOT_DB_CONNECTION_URI", "ANYSKY_SECRET_KEY_FILE"),
     *("ANYSKY_FIRST_TOKEN", "ANYSKY_OIDC_CLIENT_SECRET", "PGPASSWORD", "PGPASSFILE"),
@@ -83,6 +84,16 @@ def environment() -> dict[str, str]:
 def plain_environment() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
     return {**kept, "ANYSKY_HOME": str(home_path())}
+
+
+def start_on_demand() -> None:
+    for name in _NOT_ON_DEMAND:
+        if os.environ.get(name, "").strip().lower() not in ("", "0", "false"):
+            raise ApiServerConnectionError(
+                f"No server is named or running, and {name} forbids starting one.",
+                "Name your team's with `anysky api login -e URL`, or run `anysky api start`.",
+            )
+    start()
 
 
 def start(*options: str) -> None:

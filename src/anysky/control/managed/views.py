@@ -66,7 +66,7 @@ def _info(tx: Transaction, job: ManagedJob, task: ManagedTask, attempts: list[At
         pool=job.pool,
         depends_on=list(task.depends_on),
         is_job_group=job.is_group,
-        is_primary=task.termination_delay is None,
+        is_primary_in_job_group=task.termination_delay is None,
         cost=round(sum(each.cost for each in told) + _cost_of_scouting(tx, job, task), 6),
         user_name=job.owner,
         workspace=job.workspace,
