@@ -18,7 +18,7 @@ from anysky.state.rows import Cluster
 from anysky.state.scope import EVERYTHING, Scope
 from anysky.state.workspaces import Workspace
 
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 class Budget(msgspec.Struct, frozen=True):
@@ -51,9 +51,9 @@ class Budget(msgspec.Struct, frozen=True):
         return tx.within(EVERYTHING if self.workspace is None else Scope(visible=frozenset([self.workspace])))
 
     def level(self, amount: float, cap: float | None) -> Literal["near", "reached"] | None:
-        if cap is None or not amount or amount < cap * self.warn_at_percent / 100 - _ROUNDING:
+        if cap is None or not amount or amount < cap * self.warn_at_percent / 100 - ROUNDING:
             return None
-        return "reached" if amount >= cap - _ROUNDING else "near"
+        return "reached" if amount >= cap - ROUNDING else "near"
 
 
 def month_around(moment: float) -> tuple[float, float]:
@@ -121,7 +121,7 @@ def _within(tx: Transaction, budget: Budget, offers: Sequence[Offer], restarting
     if budget.on_limit == "warn" or not (offers and budget.has_caps):
         return list(offers)
     room, cause = _room(tx, budget, restarting)
-    fitting = [offer for offer in offers if offer.full_hourly_cost <= room + _ROUNDING]
+    fitting = [offer for offer in offers if offer.full_hourly_cost <= room + ROUNDING]
     if not fitting:
         cheapest = min(offer.full_hourly_cost for offer in offers)
         raise BudgetExceededError(
@@ -144,10 +144,7 @@ def _warnings(tx: Transaction, budget: Budget, offer: Offer) -> list[str]:
 
 
 def _room(tx: Transaction, budget: Budget, leaving_out: str | None) -> tuple[float, str]:
-    if (
-        budget.monthly is not None
-        and (month := spending(tx, budget).month_cost) >= budget.monthly - _ROUNDING
-    ):
+    if budget.monthly is not None and (month := spending(tx, budget).month_cost) >= budget.monthly - ROUNDING:
         return 0, f"{dollars(month)} of this month's {dollars(budget.monthly)} is spent"
     if budget.hourly is None:
         return math.inf, ""

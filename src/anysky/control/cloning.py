@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from anysky.api.statuses import ClusterStatus
-from anysky.control.desk import existing, require_access
+from anysky.control.guards import existing, require_access
 from anysky.control.machines import Machines
 from anysky.control.world import World
 from anysky.errors import ClusterNotUpError, InvalidInputError, NotSupportedError

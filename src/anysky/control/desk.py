@@ -5,17 +5,16 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from anysky.api.calls import Caller, Wish
-from anysky.api.plans import Offer
 from anysky.api.records import RequestInfo
 from anysky.control import outcomes, views
 from anysky.control.budget import Budget
 from anysky.control.credentials import renewed
+from anysky.control.guards import is_winding_down, require_access
 from anysky.control.plane import ControlPlane
 from anysky.control.world import World
-from anysky.errors import ClusterDoesNotExist, ClusterNotUpError, InvalidInputError, PermissionDeniedError
+from anysky.errors import InvalidInputError
 from anysky.providers.contract import Account
 from anysky.spec.config import Config, server_config
-from anysky.spec.problems import did_you_mean
 from anysky.spec.workspaces import in_workspace
 from anysky.state import clusters, events, requests
 from anysky.state.database import Transaction
@@ -106,52 +105,3 @@ class Desk:
 def check_request_id(request_id: str) -> None:
     if not (request_id.replace("-", "").isalnum() and request_id.isascii() and 8 <= len(request_id) <= 64):
         raise InvalidInputError("A request's id is 8 to 64 letters, digits and dashes, such as a UUID.")
-
-
-def is_winding_down(cluster: Cluster) -> bool:
-    return cluster.wanted != "up" and cluster.status != "STOPPED"
-
-
-def existing(tx: Transaction, name: str) -> Cluster:
-    cluster = clusters.find(tx, name)
-    if cluster is None:
-        raise no_such_cluster(tx, name)
-    return cluster
-
-
-def require_access(tx: Transaction, world: World, cluster: Cluster) -> None:
-    """To change it, or to run anything on it."""
-    tx.scope.require_own(cluster, f"Cluster {cluster.name}")
-    if tx.scope.is_remote:
-        group = clusters.group_in_use(tx, cluster.id)
-        offers = [group.offer] if group else cluster.search.offers if cluster.search else []
-        refuse_if_on_server(world, offers, f"Cluster {cluster.name}")
-
-
-def refuse_if_on_server(world: World, offers: Sequence[Offer], what: str) -> None:
-    if any(world.providers.driver(cloud).runs_on_server for cloud in {offer.cloud for offer in offers}):
-        raise PermissionDeniedError(
-            f"{what} runs on the server's own machine, so it can be used only from there."
-        )
-
-
-def no_such_cluster(tx: Transaction, name: str) -> ClusterDoesNotExist:
-    hint = did_you_mean(name, clusters.living_names(tx))
-    return ClusterDoesNotExist(
-        f"There is no cluster named {name}.", hint or "`anysky status` lists the clusters."
-    )
-
-
-def refuse_if_winding_down(cluster: Cluster) -> None:
-    if is_winding_down(cluster):
-        raise ClusterNotUpError(
-            f"Cluster {cluster.name} is busy: {cluster.reason}.", "Try again when that is done."
-        )
-
-
-def require_running(cluster: Cluster) -> None:
-    refuse_if_winding_down(cluster)
-    if cluster.wanted != "up":
-        raise ClusterNotUpError(
-            f"Cluster {cluster.name} is stopped.", f"Run `anysky start {cluster.name}` first."
-        )

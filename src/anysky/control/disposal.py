@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from anysky.control import outcomes
 from anysky.control.machines import Machines, Sighting
-from anysky.control.power import PATIENT_TRIES
+from anysky.control.provider_waits import LATE_CREATE_SECONDS, PATIENT_TRIES, sweep_pause
 from anysky.control.workqueue import AT_ONCE, Finished, backoff
 from anysky.control.world import World
 from anysky.errors import AnyskyError
@@ -13,10 +13,6 @@ from anysky.state import clusters, events, requests
 from anysky.state.database import Transaction
 from anysky.state.leases import Lease
 from anysky.state.rows import Cluster, Group
-
-# How long a create that was never answered is watched for machines that appear late.
-LATE_CREATE_SECONDS = 24 * 3600.0
-_SLOWEST_SWEEP_SECONDS = 3600.0
 
 
 class Disposal:
@@ -99,10 +95,6 @@ class Disposal:
 
     def _sweep_pause(self, group: Group) -> float:
         return sweep_pause(self._world.now() - group.changed_at)
-
-
-def sweep_pause(watched: float) -> float:
-    return min(max(10.0, watched / 4), _SLOWEST_SWEEP_SECONDS)
 
 
 def _record(tx: Transaction, group: Group, state: str, sighting: Sighting) -> None:

@@ -7,10 +7,11 @@ from anysky.api.plans import Offer
 from anysky.api.statuses import ClusterStatus
 from anysky.control import deadlines, submission
 from anysky.control.budget import Demand
+from anysky.control.machines import storable_config
 from anysky.control.volumes import claims
 from anysky.control.world import World
 from anysky.providers.contract import Account
-from anysky.spec.config import ABOUT_THE_SERVER, Config
+from anysky.spec.config import Config
 from anysky.spec.resources import Autostop
 from anysky.state import clusters
 from anysky.state.database import Transaction
@@ -89,10 +90,6 @@ def found_kept_cluster(
 
 def demand_of(blueprint: Blueprint) -> Demand:
     return Demand(blueprint.workspace, blueprint.tasks[0].task.num_nodes)
-
-
-def storable_config(account: Account) -> dict[str, object]:
-    return account.config.without(*ABOUT_THE_SERVER, "jobs.webhook").data
 
 
 def unused_name(tx: Transaction, world: World, wanted: str) -> str:

@@ -9,11 +9,10 @@ from anysky.control.machines import Machines, Sighting, node_name
 from anysky.control.power import record_stopped
 from anysky.errors import ClusterNotUpError
 from anysky.state import clusters, events, jobs, requests
+from anysky.state.clusters import HEARD_SECONDS
 from anysky.state.database import Transaction
 from anysky.state.rows import Cluster, Ending, Group, Interruption, Job, Wanted
 
-# How often it is noted that a head still answers.
-HEARD_SECONDS = 60.0
 _UNWATCHED_SECONDS = 2.5 * HEARD_SECONDS
 
 

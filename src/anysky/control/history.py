@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from anysky.api.records import EventInfo
-from anysky.control.desk import no_such_cluster
+from anysky.control.guards import no_such_cluster
 from anysky.control.warden import BUDGET, ledger_of
 from anysky.errors import JobNotFound
 from anysky.state import clusters, events, jobs, managed, pools, requests, services, volumes

@@ -10,10 +10,11 @@ from anysky.api.plans import Offer, Plan, dollars
 from anysky.api.records import RequestInfo
 from anysky.control import budget, cloning, deadlines, outcomes, submission, views
 from anysky.control.budget import Budget, Demand
-from anysky.control.desk import Desk, existing, refuse_if_winding_down, require_access, require_running
-from anysky.control.founding import found_cluster, storable_config
+from anysky.control.desk import Desk
+from anysky.control.founding import found_cluster
+from anysky.control.guards import existing, refuse_if_winding_down, require_access, require_running
 from anysky.control.lifecycle import autostop_changes, require_cards_for
-from anysky.control.machines import can_stop
+from anysky.control.machines import can_stop, storable_config
 from anysky.control.marketplace import Marketplace
 from anysky.control.volumes import claims
 from anysky.control.world import World

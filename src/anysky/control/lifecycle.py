@@ -7,7 +7,8 @@ from anysky.api.plans import Offer
 from anysky.api.records import RequestInfo
 from anysky.api.statuses import ClusterStatus, RequestStatus
 from anysky.control import budget, outcomes, unsaved, views
-from anysky.control.desk import Desk, existing, refuse_if_winding_down, require_running
+from anysky.control.desk import Desk
+from anysky.control.guards import existing, refuse_if_winding_down, require_running
 from anysky.control.machines import can_stop, latest_account
 from anysky.control.world import World
 from anysky.errors import (

@@ -12,7 +12,7 @@ from anysky.control.world import World
 from anysky.nodes.keys import ClusterKeys
 from anysky.providers.contract import Account, GroupSpec, Node, NodeState, Provider
 from anysky.providers.errors import CredentialsError, ProviderError
-from anysky.spec.config import Config
+from anysky.spec.config import ABOUT_THE_SERVER, Config
 from anysky.spec.fittings import Fittings
 from anysky.state.leases import Lease
 from anysky.state.rows import Cluster, Group, StoredNode
@@ -31,6 +31,10 @@ def node_name(rank: int) -> str:
 
 def latest_account(world: World, cluster: Cluster) -> Account:
     return Account(world.vault.unseal(cluster.sealed_variables, dict[str, str]), Config(cluster.config))
+
+
+def storable_config(account: Account) -> dict[str, object]:
+    return account.config.without(*ABOUT_THE_SERVER, "jobs.webhook").data
 
 
 def can_stop(world: World, offer: Offer) -> bool:

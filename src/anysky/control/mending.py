@@ -13,6 +13,7 @@ from anysky.api.statuses import JobStatus
 from anysky.control import outcomes
 from anysky.control.links import Links
 from anysky.control.machines import Machines, Sighting, node_name
+from anysky.control.provider_waits import UNKNOWN_CREATE_SECONDS
 from anysky.control.world import World
 from anysky.providers.errors import ProviderError, RateLimited, UnknownOutcome
 from anysky.state import clusters, events, jobs
@@ -23,7 +24,6 @@ from anysky.state.managed_rows import job_id_in
 from anysky.state.rows import Cluster, Group, Job, Mending, Replacement
 
 _LOOK_SECONDS = 1.0
-_UNKNOWN_CREATE_SECONDS = 60.0
 
 
 def is_mendable(world: World, cluster: Cluster, group: Group) -> bool:
@@ -143,7 +143,7 @@ class Mender:
             clusters.change_group(tx, group, None, **changes)
 
         await self._change(machines, record)
-        if refusals or (errors and machines.world.now() - mending.since > _UNKNOWN_CREATE_SECONDS):
+        if refusals or (errors and machines.world.now() - mending.since > UNKNOWN_CREATE_SECONDS):
             return await self._give_up(machines, (refusals or errors)[0].message)
         return True
 

@@ -12,8 +12,7 @@ from anysky.api.records import RequestInfo
 from anysky.api.statuses import ClusterStatus
 from anysky.control import outcomes
 from anysky.control.desk import Desk
-from anysky.control.founding import storable_config
-from anysky.control.machines import Machines, SealedPlacement
+from anysky.control.machines import Machines, SealedPlacement, storable_config
 from anysky.control.marketplace import Marketplace
 from anysky.errors import AnyskyError, ClusterDoesNotExist, InvalidInputError, NotSupportedError
 from anysky.planner.markets import NOT_OFFERED, Machine, Market, PricedMarket

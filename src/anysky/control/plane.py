@@ -12,7 +12,6 @@ from anysky.control.budget import Budget
 from anysky.control.cluster import ClusterReconciler
 from anysky.control.colleagues import Colleagues
 from anysky.control.disposal import Disposal
-from anysky.control.health import HEARD_SECONDS
 from anysky.control.keeping import ClusterHandles
 from anysky.control.managed.notifier import Notifier
 from anysky.control.managed.reconciler import JobReconciler
@@ -28,6 +27,7 @@ from anysky.control.world import World
 from anysky.errors import AnyskyError, DatabaseUnavailableError
 from anysky.spec.config import Config
 from anysky.state import clusters, jobs, leases, managed, notices, services, usage, volumes
+from anysky.state.clusters import HEARD_SECONDS
 from anysky.state.database import Transaction
 from anysky.state.leases import Lease
 from anysky.state.managed_rows import key_of

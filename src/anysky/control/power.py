@@ -6,6 +6,7 @@ from anysky.api.records import Problem
 from anysky.api.statuses import ClusterStatus, JobStatus
 from anysky.control import failover, outcomes
 from anysky.control.machines import Machines, Sighting, node_name
+from anysky.control.provider_waits import PATIENT_TRIES, SLOWEST_POLL_SECONDS, UNKNOWN_CREATE_SECONDS
 from anysky.control.volumes import fitting
 from anysky.control.workqueue import AT_ONCE, backoff
 from anysky.errors import AnyskyError, ClusterNotUpError, ResourcesUnavailableError
@@ -16,11 +17,6 @@ from anysky.state.events import Event
 from anysky.state.leases import Lease
 from anysky.state.rows import Cluster, Ending, Group, Interruption
 
-# How long a create whose answer never came is looked for, before the next place is tried.
-UNKNOWN_CREATE_SECONDS = 60.0
-# A request hears of a provider's failure after this many tries. The reconciler goes on trying.
-PATIENT_TRIES = 2
-_SLOWEST_POLL_SECONDS = 5.0
 _NOTHING_APPEARED = "the create was not answered, and no machine has appeared"
 
 
@@ -246,7 +242,7 @@ class Power:
 
     def _pause(self) -> float:
         self._tries += 1
-        return backoff(self._tries, longest=_SLOWEST_POLL_SECONDS)
+        return backoff(self._tries, longest=SLOWEST_POLL_SECONDS)
 
     async def _say(self, machines: Machines, reason: str) -> None:
         await self._lease.run(

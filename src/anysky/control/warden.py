@@ -8,18 +8,17 @@ from anysky.api.statuses import ClusterStatus
 from anysky.control import budget as budgets
 from anysky.control import deadlines, outcomes
 from anysky.control.budget import Budget
-from anysky.control.health import HEARD_SECONDS
 from anysky.control.machines import can_stop
 from anysky.control.world import World
 from anysky.errors import AnyskyError
 from anysky.spec.config import Config
 from anysky.state import clusters, events, usage, workspaces
+from anysky.state.clusters import HEARD_SECONDS
 from anysky.state.database import Transaction
 from anysky.state.leases import Lease
 from anysky.state.rows import IN_USE, Cluster, Ending, Group
 
 BUDGET = "budget"  # the object that the warden holds the lease of, and writes its events to
-_ROUNDING = 1e-9
 _DOUBT_PAUSE_SECONDS = 5.0
 # A timer does not count the time that a laptop sleeps.
 _LONGEST_WAIT_SECONDS = 600.0
@@ -194,7 +193,7 @@ class _Round:
         rate = sum(span.rate if span.group_name in staying else span.disk_rate for span in spans)
         node_rates = {span.group_name: span.node_rate for span in spans}
         for cluster, group in running:
-            if rate > cap + _ROUNDING and self._may_end(budget, cluster, group):
+            if rate > cap + budgets.ROUNDING and self._may_end(budget, cluster, group):
                 self._end(cluster, group, f"spending is over the hourly {budget.title} of {dollars(cap)}")
                 rate -= node_rates.get(group.name, 0)
                 staying.remove(group.name)

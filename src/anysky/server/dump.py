@@ -13,7 +13,7 @@ from anysky.api.caller_variables import caller_variables
 from anysky.api.calls import DumpCall
 from anysky.api.managed import JobsQuery
 from anysky.control import history, views
-from anysky.control.desk import no_such_cluster
+from anysky.control.guards import no_such_cluster
 from anysky.control.managed.following import tasks_of
 from anysky.control.managed.views import job_infos
 from anysky.errors import NotFoundError

@@ -11,6 +11,7 @@ from anysky.state.scope import EVERYTHING, name_taken
 from anysky.state.tables import clusters, groups
 
 GIVEN_BACK = "given back"  # followed by whoever waits for room
+HEARD_SECONDS = 60.0  # how often it is noted that a head still answers
 
 _BY_ID = sa.select(clusters).where(clusters.c.id == sa.bindparam("id"))
 IS_LIVING = clusters.c.live_name > ""  # for IS NOT NULL, SQLite would read every cluster that has ever been

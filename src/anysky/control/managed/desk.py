@@ -9,8 +9,8 @@ from anysky.api.plans import Offer
 from anysky.control import launching
 from anysky.control.credentials import renew_kept
 from anysky.control.desk import Desk, check_request_id
-from anysky.control.founding import storable_config
 from anysky.control.job_plans import plan_job
+from anysky.control.machines import storable_config
 from anysky.control.managed import notifier, task_step, turns
 from anysky.control.managed.attempts import SELF_RELEASE
 from anysky.control.marketplace import Marketplace

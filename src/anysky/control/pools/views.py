@@ -2,7 +2,7 @@
 
 from anysky.api.pools import PoolInfo, PoolStatus, WorkerInfo, WorkerStatus
 from anysky.api.statuses import ClusterStatus
-from anysky.control.desk import refuse_if_on_server
+from anysky.control.guards import refuse_if_on_server
 from anysky.control.pools.reconciler import MOST_FAILURES
 from anysky.control.views import cluster_info
 from anysky.control.world import World

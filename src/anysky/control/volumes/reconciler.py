@@ -3,8 +3,13 @@
 from collections.abc import Callable
 
 from anysky.api.records import Problem
-from anysky.control.disposal import LATE_CREATE_SECONDS, sweep_pause
-from anysky.control.power import PATIENT_TRIES, UNKNOWN_CREATE_SECONDS
+from anysky.control.provider_waits import (
+    LATE_CREATE_SECONDS,
+    PATIENT_TRIES,
+    SLOWEST_POLL_SECONDS,
+    UNKNOWN_CREATE_SECONDS,
+    sweep_pause,
+)
 from anysky.control.volumes import answers
 from anysky.control.volumes.stored import Stored, facts_of
 from anysky.control.workqueue import AT_ONCE, Finished, backoff
@@ -21,7 +26,6 @@ READY_SECONDS = 300.0
 # How long a deletion may be under way, before whoever waits for it is told.
 DELETE_SECONDS = 300.0
 _PURGE_SECONDS = 20.0
-_SLOWEST_POLL_SECONDS = 5.0
 
 
 class VolumeReconciler:
@@ -152,4 +156,4 @@ class VolumeReconciler:
     def _pause(self, error: ProviderError | None = None) -> float:
         self._tries += 1
         least = error.retry_after if isinstance(error, RateLimited) else 0
-        return max(backoff(self._tries, first=0.2, longest=_SLOWEST_POLL_SECONDS), least)
+        return max(backoff(self._tries, first=0.2, longest=SLOWEST_POLL_SECONDS), least)

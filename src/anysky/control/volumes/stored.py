@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from anysky.control.founding import storable_config
-from anysky.control.machines import SealedPlacement, provider_of_account
+from anysky.control.machines import SealedPlacement, provider_of_account, storable_config
 from anysky.control.world import World
 from anysky.providers.contract import Account, Provider
 from anysky.providers.errors import ProviderError

@@ -13,7 +13,7 @@ from anysky.agent.link import Link, LinkBroken, Refusal, Stream
 from anysky.api.calls import SessionOrder
 from anysky.api.protocol import HEARTBEAT_SECONDS
 from anysky.api.records import SshAccess
-from anysky.control.desk import existing, no_such_cluster, require_access, require_running
+from anysky.control.guards import existing, no_such_cluster, require_access, require_running
 from anysky.control.machines import node_name
 from anysky.errors import ClusterNotUpError, NotFoundError
 from anysky.server import ssh_gateway

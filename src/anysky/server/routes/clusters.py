@@ -11,7 +11,7 @@ from anysky.api import calls, protocol
 from anysky.api.records import ClusterInfo, JobInfo, LogStart, RequestInfo
 from anysky.control import following, lifecycle, views
 from anysky.control.credentials import renewed
-from anysky.control.desk import no_such_cluster
+from anysky.control.guards import no_such_cluster
 from anysky.errors import JobNotFound, NotFoundError
 from anysky.server.access.visitors import Need
 from anysky.server.routing import Routes
