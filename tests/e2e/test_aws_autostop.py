@@ -36,7 +36,7 @@ def has_its_result(user, cluster):
 
 def test_autodown_stops_the_nodes_and_the_returning_server_fetches_the_result_first(user, aws):
     launch = user.launch("late", "-d", "--down", "--num-nodes", 2, GATED)
-    assert "If the server is off" in launch.stderr
+    assert "If the server is off" in launch.stderr and "If your login has expired" in launch.stderr
     head, worker = aws.guests
     finish_unwatched(user, "late")
     assert aws.guests == [head, worker]

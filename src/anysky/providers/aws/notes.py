@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from anysky.api.plans import Offer, dollars
 from anysky.providers.aws import clones, disks
 from anysky.providers.aws.settings import Settings
+from anysky.providers.power_off_note import power_off_note
 from anysky.spec.containers import machine_image
 from anysky.spec.resources import Autostop, ResourceSpec
 
@@ -54,8 +55,4 @@ def _on_autostop(offer: Offer, resources: ResourceSpec, autostop: Autostop, grac
         )
         return
     disk = f"{dollars(round(disks.hourly_cost(resources) * 24, 2))} a day for each disk"
-    then = ", and then deletes the cluster" if autostop.down else ""
-    yield (
-        f"If the server is off when the jobs end, the nodes stop ({disk}). Once it is back, "
-        f"it starts the head for a moment to fetch their results and logs{then}."
-    )
+    yield power_off_note(autostop, disk)

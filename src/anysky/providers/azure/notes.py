@@ -6,6 +6,7 @@ from anysky.api.plans import Offer, dollars
 from anysky.providers.azure import disks, images
 from anysky.providers.azure.failures import ROLE_HINT
 from anysky.providers.azure.settings import Settings, is_named
+from anysky.providers.power_off_note import power_off_note
 from anysky.spec.containers import machine_image
 from anysky.spec.resources import Autostop, ResourceSpec
 
@@ -30,11 +31,7 @@ def notes_for(
         )
     if may_assign_roles is not False:
         disk = f"{dollars(round(disks.hourly_cost(offer, resources) * 24, 2))} a day for each disk"
-        then = ", and then deletes the cluster" if timer.down else ""
-        notes.append(
-            f"If the server is off when the jobs end, the nodes stop ({disk}). Once it is back, "
-            f"it starts the head for a moment to fetch their results and logs{then}."
-        )
+        notes.append(power_off_note(timer, disk))
     return notes
 
 

@@ -6,6 +6,7 @@ from anysky.api.plans import Offer
 from anysky.providers.gcp import hardware, images
 from anysky.providers.gcp.placement import is_flex_start
 from anysky.providers.gcp.settings import Settings, account_named
+from anysky.providers.power_off_note import power_off_note
 from anysky.spec.containers import machine_image
 from anysky.spec.resources import DEFAULT_DISK_GB, Autostop, ResourceSpec
 
@@ -90,8 +91,4 @@ def _on_autostop(offer: Offer, autostop: Autostop, grace: float) -> Iterator[str
             "to hand over results and logs, which are then lost (`provision.autodown_grace`)."
         )
     else:
-        then = ", and then deletes the cluster" if autostop.down else ""
-        yield (
-            "If the server is off when the jobs end, the nodes stop, and only disks are billed. Once it "
-            f"is back, it starts the head for a moment to fetch their results and logs{then}."
-        )
+        yield power_off_note(autostop, "only disks are billed")
