@@ -182,7 +182,7 @@ _COMPLETION: dict[str, Any] = {
 @click.option(
     "--install-shell-completion", help="Complete commands in bash, zsh, fish or auto.", **_COMPLETION
 )
-@click.option("--uninstall-shell-completion", help="Undo that.", **_COMPLETION)
+@click.option("--uninstall-shell-completion", help="Remove that completion.", **_COMPLETION)
 def cli() -> None:
     """Run tasks on the cheapest capacity among your clouds and your own machines."""
 

@@ -25,14 +25,14 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.option(
     "--deploy/--no-deploy", default=None, help="Serve a team from now on, to those who sign in; or no longer."
 )
-@click.option("--host", help="With --deploy: where to listen. Default: on all addresses.")
+@click.option("--host", help="With --deploy: where to listen. Default: all addresses.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    help=f"With --deploy, by default {DEFAULT_PORT}. Without: on loopback too.",
+    help=f"With --deploy, the port ({DEFAULT_PORT}). Without it, also listen on this loopback port.",
 )
 @click.option("--tls-cert", type=_FILE, help="With --deploy: a certificate chain in PEM.")
-@click.option("--tls-key", type=_FILE, help="Its key.")
+@click.option("--tls-key", type=_FILE, help="The certificate's private key.")
 @click.option("--foreground", is_flag=True, help="Run it in this terminal.")
 @click.option("--enable-basic-auth", is_flag=True, hidden=True)
 def start(
@@ -116,7 +116,7 @@ def stop() -> None:
 
 
 @click.command()
-@click.option("--remove", is_flag=True, help="Undo it.")
+@click.option("--remove", is_flag=True, help="Remove the service instead.")
 def install(remove: bool) -> None:
     """Have systemd or launchd keep this computer's server running, from each login on."""
     from anysky.client import user_service
