@@ -79,6 +79,8 @@ def test_no_archive_writes_outside_its_folder(new_folder, members):
 @fuzzed(
     mangled(b"T1 0 1 0\nD0755 0 d\nT2 0 2 0\nC0644 2 f\nhi\0E\n", pieces=[b"D0755 0 ..\n", b"../", b"\1"])
 )
+@example(b"T" + b"9" * 30 + b" 0 1 0\nC0644 0 f\n\0")
+@example(b"C0644 " + b"9" * 5000 + b" f\n")
 def test_nothing_that_scp_is_sent_writes_outside_its_folder(new_folder, sent):
     inside = room_for_mischief(new_folder())
     with contextlib.suppress(scp_protocol.Broken):

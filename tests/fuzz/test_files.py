@@ -18,7 +18,9 @@ from anysky.errors import InvalidInputError
 from anysky.providers.errors import CredentialsError, NotSetUp
 from anysky.providers.key_files import KeyFiles
 from anysky.providers.kubernetes import kubeconfig
+from anysky.providers.oci.signing import read_profile
 from anysky.spec import config, config_editing
+from anysky.spec.clouds import oci
 from anysky.spec.clouds.lambda_cloud import CLOUD
 from anysky.spec.env_files import read_env_file
 from anysky.spec.pools import load_node_pools
@@ -27,6 +29,9 @@ from anysky.spec.task_file import parse_task_file, read_task_file
 from anysky.spec.text import read_text
 from anysky.spec.volume_file import read_volume
 from anysky.spec.yaml_documents import parse_documents
+from anysky.storage import s3_keys
+from anysky.storage.access import Access
+from anysky.storage.bucket import NoCredentials
 from tests.fuzz.effort import WAYS_TO_SAVE, fuzzed, mangled, saved
 
 YAML = ("\n  ", "\n---\n", "- ", ": ", "? ", "&a ", "*a", "<<: ", "!!set ", "!!int ", "|\n", "~", '"\\ud800"')
@@ -56,6 +61,15 @@ clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1', certificate-author
 contexts: [{name: a, context: {cluster: c, user: u, namespace: 007}}]
 users: [{name: u, user: {exec: {command: ./login}, client-key: key}}]
 """
+OCI = """\
+[DEFAULT]
+user=ocid1.user.oc1..a
+fingerprint=0a:1b
+tenancy=ocid1.tenancy.oc1..b
+region=us-ashburn-1
+key_file=~/key.pem # TODO
+"""
+AWS = "[profile mine]\naws_access_key_id = A\naws_secret_access_key = 100%\n"
 KEYS = {
     "ini": "[a]\nkey = '0123'\n",
     "json": '{"a":\n{"key": "0123"}}',
@@ -97,6 +111,17 @@ def key_reader(format):
     return lambda path: KeyFiles(CLOUD, {}).require("key", (str(path), format, "a", "key"))
 
 
+def oci_profile_in(path):
+    path.with_name("key.pem").write_text("key")
+    return read_profile(
+        KeyFiles(oci.CLOUD, {"HOME": str(path.parent), "OCI_CLI_CONFIG_FILE": str(path)}), None
+    )
+
+
+def bucket_key_in(path):
+    return s3_keys._section(Access({}, config.Config()), str(path), "mine")
+
+
 def ignored_in(path):
     patterns = IgnorePatterns(path.read_bytes())
     return [name for name in ("a.log", "keep.log", "café", "b/c/d") if patterns.verdict(name.encode(), False)]
@@ -112,6 +137,8 @@ READERS = {
     "env": (variables_in, VARIABLES, InvalidInputError),
     "prices": (prices_in, PRICES, UnreadablePrices),
     "kubeconfig": (contexts_in, KUBECONFIG, (CredentialsError, NotSetUp)),
+    "oci": (oci_profile_in, OCI, (CredentialsError, NotSetUp)),
+    "bucket key": (bucket_key_in, AWS, NoCredentials),
     "ignore": (ignored_in, "*.log\n![j-l]eep.[[:alpha:]]og\ncafé\nb/**/\\d\n", ()),
     "pem": (lambda path: pem_text(path.read_bytes()), "# Főtanúsítvány\n-----BEGIN X-----\nQQ==\n", ()),
     **{f"{kind} key": (key_reader(kind), text, (CredentialsError, NotSetUp)) for kind, text in KEYS.items()},
@@ -193,6 +220,7 @@ def test_prices_are_read_with_any_separator_and_decimal_mark(write, cents, marks
 
 
 @fuzzed(mangled("shell.strict=true", "kubernetes.pod_config.a=[1, {b: c}]", "aws.vpc_name=x", pieces=YAML))
+@example("a\0")
 def test_a_config_flag_gives_settings_that_the_server_accepts_or_an_error(flag):
     if "=" not in flag and Path(flag.replace("\0", "")[:200]).exists():
         return  # it names a file of this machine

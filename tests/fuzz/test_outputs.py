@@ -1,6 +1,7 @@
-"""What other programs print: nvidia-smi, Slurm and Kubernetes, and price lists' GpuInfo."""
+"""What other programs print: nvidia-smi, Slurm, Kubernetes, rclone and Linux, and price lists' GpuInfo."""
 
 import contextlib
+import json
 import math
 import subprocess
 from unittest import mock
@@ -8,7 +9,7 @@ from unittest import mock
 from hypothesis import example
 from hypothesis import strategies as st
 
-from anysky.agent import hardware
+from anysky.agent import hardware, processes, rclone
 from anysky.catalog import quirks
 from anysky.catalog.listings import Listing
 from anysky.planner.markets import Machine
@@ -39,6 +40,7 @@ def test_cards_are_read_as_nvidia_smi_lists_them(cards):
 
 
 @fuzzed(mangled("0, 17, 100, 23034\n1, [N/A], 0, [N/A]\n"))
+@example(f"0, ², 1, {'9' * 5000}")
 def test_nothing_that_nvidia_smi_prints_is_a_fault(text):
     with nvidia_smi_prints(text):
         assert all(card["memory_gb"] >= 0 for card in hardware.describe()["cards"])
@@ -60,13 +62,15 @@ def test_a_kubernetes_quantity_is_its_number_times_its_unit(number, unit):
 
 
 @fuzzed(mangled("250m", "1.5Gi", "1e3"))
+@example("1e999")
+@example("1.2.3")
 def test_any_quantity_is_finite(text):
     assert 0 <= quantity(text) < math.inf
 
 
 @fuzzed(st.integers(0, 64), st.integers(0, 64))
 def test_slurms_free_cards_are_those_not_used(total, used):
-    text = PARTITIONS.replace("a100:4", f"a100:{total}").replace("a100:1(", f"a100:{used}(")
+    text = PARTITIONS.replace("4(S:", f"{total}(S:").replace("1(IDX:", f"{used}(IDX:")
     assert inventory.read_partitions(text)[0].nodes[0].free_gpus == {"a100": max(0, total - used)}
 
 
@@ -80,6 +84,8 @@ def test_any_answer_of_scontrol_gives_partitions_or_our_own_error(text):
 
 @fuzzed(mangled(JOBS))
 @example(JOBS)
+@example("now:")
+@example(JOBS.replace("|10|", "|²|"))
 def test_any_answer_of_squeue_gives_jobs_or_our_own_error(text):
     with contextlib.suppress(NotReached):
         found = listing._parse(text)
@@ -93,3 +99,22 @@ def test_any_answer_of_squeue_gives_jobs_or_our_own_error(text):
 @fuzzed(mangled('Host "a" b\n  ProxyJump me@jump:22\nHost jump\nhost=c # x\nHost *\n'))
 def test_a_slurm_cluster_is_never_named_by_a_pattern(text):
     assert not {"*", "?", "!", "#"} & set("".join(cluster_aliases(text)))
+
+
+@fuzzed(mangled(b'{"level": "error", "msg": "GET https://a/b?sig=hush failed"}', b"plain"))
+@example(b'{"level": "error"}')
+def test_any_line_of_rclones_log_gives_a_short_cause_or_none(line):
+    assert len(rclone.cause_in(rclone.parse(line)) or "") <= rclone._LONGEST_CAUSE
+
+
+@fuzzed(st.from_regex(r"[\w%&=./+-]+", fullmatch=True))
+def test_no_query_of_a_url_reaches_rclones_cause(query):
+    line = json.dumps({"level": "error", "msg": f'Get "https://a/b?{query}": refused'}).encode()
+    assert rclone.cause_in(rclone.parse(line)) == 'Get "https://a/b": refused'
+
+
+@fuzzed(mangled(b"bash", b"a) Z 1 (b"), st.integers(0, 2**22))
+def test_a_process_cannot_hide_its_parent_behind_its_name(name, parent):
+    stat = b"7 (%s) S %d" % (name, parent) + b" 1" * 48
+    with mock.patch.multiple(processes, _pids=lambda: [7], _read=lambda _: stat):
+        assert processes._parents() == {7: parent}

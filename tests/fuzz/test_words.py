@@ -10,7 +10,9 @@ import pytest
 from hypothesis import example
 from hypothesis import strategies as st
 
+from anysky.cli import managed_jobs
 from anysky.errors import InvalidInputError, NotSupportedError
+from anysky.nodes import ssh_dial
 from anysky.planner.accelerators import canonical_name
 from anysky.spec import units, variables
 from anysky.spec.accelerators import parse_accelerator
@@ -37,6 +39,7 @@ SAMPLES = {
     parse_infra: ("aws/us-east-1/*", "k8s/arn:aws:eks/x", "ssh/lab"),
     parse_assignment: ("A=b=c", "PATH"),
     split_host: ("ssh://me@box:22", "[fe80::1%eth0]:22"),
+    managed_jobs._moment: ("2026-01-31 14:30", "0001-01-09", "9999-12-31T23:59+01:00"),
     urls.split_name: ("bucket/a/b",),
 }
 NAMES = st.from_regex(r"[a-z][a-z0-9-]{0,8}", fullmatch=True)
@@ -87,6 +90,24 @@ def test_accelerators_places_and_hosts_are_read_as_written(first, second, number
     assert parse_infra(f"GCP/{first}/{second}") == ("gcp", first, second)
     assert parse_infra(f"k8s/{first}/{second}") == ("kubernetes", f"{first}/{second}", None)
     assert split_host(f"{first}@{second}:{number}") == (first, second, number)
+
+
+def last_jump(chain):
+    return ssh_dial._jump_target(ssh_dial.SshTarget(host="far", jump=chain), None)
+
+
+@fuzzed(NAMES, NAMES, st.integers(1, 65535))
+def test_a_chain_of_jump_hosts_is_read_from_its_end(user, host, port):
+    hop = last_jump(f"first,[::1]:2,ssh://{user}@{host}:{port}")
+    assert (hop.user, hop.host, hop.port, hop.jump) == (user, host, port, "first,[::1]:2")
+
+
+@fuzzed(mangled("a,me@[::1]:22", "ssh://box:22"))
+@example("box:" + "9" * 5000)
+@example("box:65536")
+def test_any_jump_host_has_a_port_that_can_be_dialled_or_is_refused(chain):
+    with contextlib.suppress(ssh_dial.Unreachable):
+        assert (last_jump(chain).port or 22) <= 65535
 
 
 @fuzzed(mangled("NVIDIA A100-SXM4-80GB", "Tesla V100", "tpu-v5e-8"), st.none() | st.floats(0, 1e6))

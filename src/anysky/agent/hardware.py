@@ -34,7 +34,7 @@ def card_readings(indexes: list[str]) -> list[dict[str, Any]]:
     rows = _query("index,utilization.gpu,memory.used,memory.total")[0] if indexes else []
     found = []
     for index, *figures in (row for row in rows if len(row) == 4 and row[0] in indexes):
-        percent, used, total = (int(each) if each.isdigit() else None for each in figures)
+        percent, used, total = map(_figure, figures)
         found.append(
             {
                 "index": index,
@@ -49,8 +49,12 @@ def card_readings(indexes: list[str]) -> list[dict[str, Any]]:
 def cards_at_work(indexes: list[str], percent: int) -> int:
     """A card whose use cannot be read counts as at work, so that no job is stopped on a guess."""
     rows, _ = _query("index,utilization.gpu")
-    idle = {row[0] for row in rows if row[-1].isdigit() and int(row[-1]) < percent}
+    idle = {row[0] for row in rows if _figure(row[-1]) in range(percent)}
     return len(set(indexes) - idle)
+
+
+def _figure(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 19 else None
 
 
 def _query(fields: str) -> tuple[list[list[str]], str | None]:
@@ -74,7 +78,7 @@ def _nvidia_cards() -> tuple[list[dict[str, Any]], str | None]:
     for fields in rows:
         if len(fields) >= 4 and fields[0].isdigit():
             # Cards that share the host's memory report `[N/A]`.
-            mebibytes = int(fields[-1]) if fields[-1].isdigit() else 0
+            mebibytes = _figure(fields[-1]) or 0
             model = ", ".join(fields[2:-1])
             cards.append(
                 {"index": fields[0], "uuid": fields[1], "model": model, "memory_gb": mebibytes / 1024}

@@ -80,7 +80,7 @@ def cause_in(record: dict[str, Any]) -> str | None:
     if record.get("level") not in ("error", "critical", "fatal") or "stats" in record:
         return None
     # A URL's query may be a signature.
-    text = re.sub(r"(https?://[^\s?\"]+)\?[^\s\"]+", r"\1", " ".join(str(record["msg"]).split()))
+    text = re.sub(r"(https?://[^\s?\"]+)\?[^\s\"]+", r"\1", " ".join(str(record.get("msg", "")).split()))
     return re.sub(r" (RequestID|HostID): [^,]*,", "", text)[:_LONGEST_CAUSE]
 
 

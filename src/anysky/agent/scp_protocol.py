@@ -12,8 +12,8 @@ from typing import IO, Iterator
 _OK, _WARNING, _FATAL = b"\0", b"\1", b"\2"
 _CHUNK_BYTES = 256 * 1024
 _MAX_LINE_BYTES = 8192
-_ENTRY = re.compile(rb"([CD])([0-7]{4}) (\d+) (?!\.\.\n)([^/\0\n]+)\n")
-_TIMES = re.compile(rb"T(\d+) \d+ (\d+) \d+\n")
+_ENTRY = re.compile(rb"([CD])([0-7]{4}) (\d{1,19}) (?!\.\.\n)([^/\0\n]+)\n")
+_TIMES = re.compile(rb"T(\d{1,18}) \d+ (\d{1,18}) \d+\n")
 
 
 class Broken(Exception):

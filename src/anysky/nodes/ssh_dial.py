@@ -18,7 +18,7 @@ from anysky.nodes.transport import Unreachable
 _PINS = "host-keys"
 _MAX_JUMPS = 8
 _HOP = re.compile(
-    r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?"
+    r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d{1,5}))?"
 )
 
 
@@ -195,7 +195,7 @@ def _jump_target(target: SshTarget, options: asyncssh.SSHClientConnectionOptions
         return None
     earlier, _, last = chain.rpartition(",")
     hop = _HOP.fullmatch(last.strip())
-    if hop is None:
+    if hop is None or int(hop["port"] or 0) > 65535:
         raise Unreachable(f"{last!r} is not a jump host: write [user@]host[:port]", lasting=True)
     # A jump host named in the pool shares the pool's key. One from the SSH config has its own entry there.
     return SshTarget(

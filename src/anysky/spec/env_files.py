@@ -33,9 +33,8 @@ def read_env_file(path: FilePath, report: Report) -> dict[str, str]:
             pieces = [value] if literal else _expand(value, variables, report, place)
             size += sum(map(len, pieces))
             if size > MAX_FILE_BYTES:
-                raise TextError(
-                    "With its variables filled in, the file passes the limit of 1 MiB.", None, place
-                )
+                limit = f"the limit of {MAX_FILE_BYTES >> 20} MiB"
+                raise TextError(f"With its variables filled in, the file passes {limit}.", None, place)
             try:
                 variables[name] = _checked_value(name, "".join(pieces))
             except InvalidInputError as error:

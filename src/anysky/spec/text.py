@@ -28,6 +28,8 @@ def read_text(path: FilePath) -> str:
         raise TextError("There is no such file.", "Check the path and the current folder.") from None
     except OSError as error:
         raise TextError(f"Cannot read this file: {error.strerror}.") from None
+    except ValueError:
+        raise TextError("No file can have this name.", "Check the path.") from None
     check_size(len(content))
     try:
         return decoded(content)

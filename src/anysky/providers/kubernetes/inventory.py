@@ -13,7 +13,7 @@ from anysky.providers.kubernetes.mirror import Mirror
 
 _IDLE_SECONDS = 1800
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_QUANTITY = re.compile(r"([\d.]+(?:[eE][-+]?\d+)?)([a-zA-Z]*)")
+_QUANTITY = re.compile(r"((?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)([a-zA-Z]*)")
 _UNITS = {"": 1, "n": 1e-9, "u": 1e-6, "m": 1e-3}
 for _power, _letter in enumerate("kMGTPE", 1):
     _UNITS |= {_letter: 1000**_power, f"{_letter.upper()}i": 1024**_power}

@@ -160,7 +160,9 @@ def _parse(text: str) -> _Listing:
             if "/" not in name and (name not in listing.jobs or listing.jobs[name].has_ended):
                 listing.jobs[name] = job
         elif kind == "now":
-            listing.now = float(rest)
+            if (now := _moment(rest)) is None:
+                raise NotReached(f"date printed a time that anysky cannot read: {rest[:200]}")
+            listing.now = now
         elif kind == "folder":
             folder = listing.folders[rest] = Folder()
         elif kind == "kept":
@@ -172,10 +174,15 @@ def _parse(text: str) -> _Listing:
     return listing
 
 
+def _moment(text: str) -> float | None:
+    text = text.strip()
+    return float(text) if text.isdecimal() and len(text) < 19 else None
+
+
 def _job(line: str) -> Job:
     fields = [each.strip() for each in line.removesuffix("|").split("|", len(_COLUMNS) - 1)]
     if len(fields) != len(_COLUMNS) or not fields[0][:1].isdigit():
         raise NotReached(f"squeue printed a line that anysky cannot read: {line[:200]}")
-    submitted, started, ends, preempted = (float(each) if each.isdigit() else None for each in fields[2:6])
+    submitted, started, ends, preempted = map(_moment, fields[2:6])
     reason = "" if fields[6] == "None" else fields[6]
     return Job(fields[0], fields[1], submitted, started, ends, preempted, reason, fields[7])
