@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install test test-beds lint docs simulate demo bench soak lock
+.PHONY: install test test-beds lint docs fuzz simulate demo bench soak lock
 
 # Compiled here, since commands start slowly where Python is told not to cache bytecode.
 install: $(INSTALLED)
@@ -26,6 +26,11 @@ lint: install
 
 docs: install
 	$(BIN)/python -m docs.generate
+
+# `make test` tries the same properties on a few fixed examples.
+EXAMPLES ?= 2000
+fuzz: install
+	ANYSKY_FUZZ_EXAMPLES=$(EXAMPLES) $(BIN)/pytest tests/fuzz --timeout 0 $(ARGS)
 
 simulate: install
 	$(BIN)/python -m tests.simulation --seeds 10000 $(ARGS)
