@@ -146,7 +146,10 @@ class Logins:
             return [self.named(alias) for alias in aliases]
         if self._may_run_here and shutil.which("sbatch", path=self._variables.get("PATH", os.defpath)):
             return [self.named(None)]
-        raise NotSetUp(f"{CONFIG_FILE} names no login node, and there is no sbatch on this computer")
+        raise NotSetUp(
+            f"{CONFIG_FILE} names no login node, and there is no sbatch on this computer",
+            "Add a `Host` entry for one there, as in an SSH config, and run `anysky check slurm`.",
+        )
 
     def named(self, alias: str | None) -> Login:
         own = {name: value for name, value in self._variables.items() if name in _KEPT}
