@@ -302,6 +302,20 @@ CONFIG_KEYS = {
     "metrics": "prometheus",
 }
 
+CONFIG_CHOICES = {
+    "kubernetes.networking": "portforward nodeport",
+    "kubernetes.ports": "loadbalancer ingress podip",
+    "kubernetes.autoscaler": "gke karpenter coreweave nebius generic",
+    "workspace_config.read_access": "allowed_users all",
+    "rbac.default_role": "admin user viewer",
+    "logs.store": "gcp aws",
+    "gcp.remote_identity": "LOCAL_CREDENTIALS SERVICE_ACCOUNT NO_UPLOAD",
+    **{
+        f"{cloud}.remote_identity": "LOCAL_CREDENTIALS SERVICE_ACCOUNT NO_UPLOAD a-name"
+        for cloud in ("aws", "azure", "kubernetes")
+    },
+}
+
 # --- Variables, after `SKYPILOT_`.
 
 _ALWAYS = "NUM_NODES TASK_ID CLUSTER_INFO USER"
@@ -429,6 +443,30 @@ NAMES = {
         SERVE_LAUNCH_REPLICA""",
     "serve.UpdateMode": "ROLLING BLUE_GREEN",
     "serve.ServiceComponent": "CONTROLLER LOAD_BALANCER REPLICA",
+}
+# The keys of each call's records.
+RECORDS = {
+    "status": """name launched_at handle last_use status autostop to_down owner metadata cluster_hash
+        cluster_ever_up status_updated_at user_hash user_name config_hash workspace last_creation_yaml
+        last_creation_command is_managed last_event init_kind init_status_reason resources_str
+        resources_str_full credentials nodes cloud region cpus memory accelerators labels
+        cluster_name_on_cloud node_names priority priority_class links""",
+    "queue": """job_id job_name username user_hash submitted_at start_at end_at resources status log_path
+        metadata links""",
+    "jobs.queue": """task_job_id job_id task_id job_name task_name job_duration workspace status
+        schedule_state resources cluster_resources cluster_resources_full cloud region zone infra
+        recovery_count details failure_reason user_name user_hash submitted_at start_at end_at user_yaml
+        entrypoint metadata controller_pid controller_pid_started_at dag_yaml_path env_file_path
+        last_recovered_at run_timestamp priority priority_class original_user_yaml_path pool pool_hash
+        current_cluster_name cluster_name_on_cloud job_id_on_pool_cluster accelerators labels links node_names
+        execution is_job_group is_primary_in_job_group root_job_id parent_job_id parent_task_id
+        dynamic_task_index is_batch batch_total_batches batch_completed_batches internal_external_ips
+        internal_services""",
+    "storage_ls": "name launched_at store last_use status",
+    "volumes.ls": """name type launched_at cloud region zone size config name_on_cloud user_hash user_name
+        workspace last_attached_at last_use status usedby_pods usedby_clusters is_ephemeral
+        usedby_fetch_failed error_message error_may_resolve creation_yaml resize_status resize_target_size
+        resize_message""",
 }
 # By the class that each derives from.
 EXCEPTIONS = {

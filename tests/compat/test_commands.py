@@ -87,7 +87,10 @@ def keys_read(function, name):
             task_options.task_from_command_line,
             task_options.job_from_command_line,
         ):
-            found |= {"name", *(each.name for each in task_options.task_options(click.Command("")).params)}
+            found |= {
+                "priority",
+                *(each.name for each in task_options.task_options(click.Command("")).params),
+            }
         elif name in given and inspect.isfunction(callee):
             found |= keys_read(callee, list(inspect.signature(callee).parameters)[given.index(name)])
     return found
@@ -159,6 +162,17 @@ def test_each_task_flag_changes_the_task():
     for flag in f"{surface.TASK_FLAGS} {surface.GIT_FLAGS} -n/--name=".split():
         beside = as_typed("--git-url=") if flag == "--git-ref=" else []
         assert task_with(*beside, *as_typed(flag)) != task_with(*beside), flag
+
+
+@pytest.mark.parametrize("path", ["launch"])
+@pytest.mark.parametrize(
+    ("value", "wanted"), [("-5", (-5, "low")), ("high", (3, "high")), ("None", (None, None))]
+)
+def test_a_priority_is_a_number_a_class_or_none(path, value, wanted):
+    Path("task.yaml").write_text("resources: {priority: 3, priority_class: low}")
+    flags = command_at(path).make_context(path, ["--priority", value]).params
+    (resources,) = task_options.task_from_command_line(["task.yaml"], flags).resources
+    assert (resources.priority, resources.priority_class) == wanted
 
 
 def test_task_flags_are_not_dropped_when_a_pool_is_only_resized():

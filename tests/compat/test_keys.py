@@ -3,12 +3,13 @@
 import functools
 import json
 import re
+from pathlib import Path
 
 import yaml
 
 from anysky.errors import AnyskyError
 from anysky.spec import support
-from anysky.spec.config import Config
+from anysky.spec.config import Config, load_client_config
 from anysky.spec.config_effects import ineffective_keys
 from anysky.spec.formats.config import CONFIG, TASK_CONFIG
 from anysky.spec.infra import PROVIDER_NAMES
@@ -135,6 +136,13 @@ def is_in(record, name):
 def test_config_keys_are_taken_where_skypilot_takes_them():
     assert [name for name in config_keys() if not is_in(CONFIG, name.rstrip("+"))] == []
     assert [name for name in config_keys() if name.endswith("+") and not is_in(TASK_CONFIG, name[:-1])] == []
+
+
+def test_config_keys_take_skypilots_choices():
+    for name, choices in surface.CONFIG_CHOICES.items():
+        for choice in choices.split():
+            Path(".sky.yaml").write_text(json.dumps(with_value({}, name, choice)))
+            assert load_client_config().get(name) == choice
 
 
 def test_config_keys_that_do_not_work_are_exactly_those_that_the_manual_lists():

@@ -2,12 +2,14 @@
 
 import io
 import os
+import shutil
 import time
 from pathlib import Path
 
 import pytest
 
 import anysky as sky
+from anysky.cli.main import cli
 from tests.compat import surface
 from tests.e2e.user import until
 
@@ -20,6 +22,16 @@ def _as_a_user(regular, own_environment):
     os.environ.update(regular.environment)
 
 
+@pytest.fixture
+def command(capsys):
+    def run(line):
+        capsys.readouterr()
+        cli.main(line.split(), standalone_mode=False)
+        return capsys.readouterr().out
+
+    return run
+
+
 def local_task(name=None, **fields):
     return sky.Task(name, **fields).set_resources(sky.Resources(infra="local"))
 
@@ -29,9 +41,10 @@ def unset(log, phase, names):
     return wanted - {line.rpartition(f"{phase}:")[2] for line in log.splitlines() if f"{phase}:" in line}
 
 
-def test_a_clusters_variables_and_placing_it_for_time():
+def test_a_clusters_variables_hooks_and_placing_it_for_time(command):
     task = sky.Task(setup=SHOW.format("setup"), run=SHOW.format("run") + "; echo rank $SKYPILOT_NODE_RANK")
-    slow, fast = (sky.Resources(infra="local", disk_size=size) for size in (10, 20))
+    hooks = [{"run": "echo farewell", "events": ["down"]}]
+    slow, fast = (sky.Resources(infra="local", disk_size=size, hooks=hooks) for size in (10, 20))
     task.set_resources({slow, fast}).set_time_estimator(lambda each: 60 if each == fast else 600)
     request = sky.launch(task, "shown", optimize_target=sky.OptimizeTarget.TIME)
     job_id, _ = sky.get(request)
@@ -41,7 +54,15 @@ def test_a_clusters_variables_and_placing_it_for_time():
     last = io.StringIO()
     assert sky.stream_and_get(request, None, 1, False, last)[0] == job_id
     assert len(last.getvalue().splitlines()) <= 1
+
+    with pytest.raises(sky.exceptions.NotFoundError, match="No hook has run"):
+        command("logs shown --hook")
+    with pytest.raises(sky.exceptions.ClusterDoesNotExist):
+        command("logs absent --hook")
     sky.get(sky.down("shown"))
+    assert "farewell" in command("logs shown --hook")
+    assert "so far" in command("cost-report --days 0")
+    assert "shown" in [row.name for row in sky.get(sky.cost_report(0))]
 
 
 def test_a_groups_variables_and_the_queues_filters():
@@ -67,19 +88,28 @@ def test_a_groups_variables_and_the_queues_filters():
         assert [sky.get(sky.jobs.queue_v2(**{name: each}))[1] for each in (fitting, other)] == [1, 0], name
 
 
-def test_a_pools_logs():
-    sky.get(sky.jobs.pool_apply(local_task(setup="echo one; echo two"), "warm", sky.serve.UpdateMode.ROLLING))
-    until(
-        lambda: [each.status for each in sky.get(sky.jobs.pool_status("warm"))[0].replica_info] == ["READY"]
-    )
-    sky.jobs.pool_sync_down_logs("warm", "all")
+def test_a_pool_without_a_name_and_its_logs(command):
+    Path("pool.yaml").write_text("{pool: {workers: 1}, setup: echo one; echo two}")
+    command("jobs pool apply -y --infra local pool.yaml")
+    (name,) = [each.name for each in sky.get(sky.jobs.pool_status())]
+    until(lambda: [each.status for each in sky.get(sky.jobs.pool_status(name))[0].replica_info] == ["READY"])
+    sky.jobs.pool_sync_down_logs(name, "all")
     assert Path("all/worker-1.log").read_text() == "one\ntwo\n"
     history = io.StringIO()
-    sky.jobs.pool_tail_logs("warm", sky.serve.ServiceComponent.CONTROLLER, output_stream=history, tail=1)
+    sky.jobs.pool_tail_logs(name, sky.serve.ServiceComponent.CONTROLLER, output_stream=history, tail=1)
     assert history.getvalue().count("\n") == 1
-    sky.jobs.pool_sync_down_logs("warm", "some", targets=sky.serve.ServiceComponent.REPLICA, tail=1)
+    sky.jobs.pool_sync_down_logs(name, "some", targets=sky.serve.ServiceComponent.REPLICA, tail=1)
     assert {each.name: each.read_text() for each in Path("some").iterdir()} == {"worker-1.log": "two\n"}
-    sky.get(sky.jobs.pool_down("warm"))
+
+    for chosen, files in [
+        ("", {"controller", "worker-1"}),
+        ("1", {"worker-1"}),
+        ("--controller", {"controller"}),
+    ]:
+        folder = Path(command(f"jobs pool logs {name} --sync-down {chosen}").strip())
+        assert {each.stem for each in folder.iterdir()} == files
+        shutil.rmtree(folder)
+    sky.get(sky.jobs.pool_down(name))
 
 
 def test_faults_raise_skypilots_classes():

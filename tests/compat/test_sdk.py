@@ -8,8 +8,21 @@ import re
 import pytest
 
 import anysky as sky
+from anysky.api.buckets import BucketInfo
+from anysky.api.managed import ManagedJobInfo
+from anysky.api.records import JobInfo
+from anysky.api.volumes import VolumeInfo
+from anysky.client.results import ClusterRecord
 from anysky.errors import AnyskyError, NotSupportedError, error_from_code
 from tests.compat import page, source, surface
+
+RECORD_OF = {
+    "status": ClusterRecord,
+    "queue": JobInfo,
+    "jobs.queue": ManagedJobInfo,
+    "storage_ls": BucketInfo,
+    "volumes.ls": VolumeInfo,
+}
 
 
 def look_up(path):
@@ -101,6 +114,16 @@ def test_an_unknown_name_is_an_attribute_error_that_names_it():
         sky.Task().sync_storage_mounts()
 
 
+def test_keys_that_records_lack_are_exactly_those_that_the_manual_lists():
+    found = {}
+    for call, keys in surface.RECORDS.items():
+        if lacking := set(keys.split()) - set(RECORD_OF[call].__struct_fields__):
+            found[call] = lacking
+    assert found == {
+        call: set(re.findall("`(.*?)`", keys)) for (call,), keys, _ in page.rows("Keys of records")
+    }
+
+
 def test_statuses_that_are_never_given_are_exactly_those_that_the_manual_lists():
     givers = [text for name, text in source.files().items() if name.startswith(("control/", "state/"))]
     from_nodes = set(re.findall('"([A-Z_]+)"', source.files()["agent/job.py"]))
@@ -123,16 +146,15 @@ def test_statuses_that_are_never_given_are_exactly_those_that_the_manual_lists()
 
 
 def test_exceptions_that_are_raised_are_exactly_those_that_the_manual_lists():
-    raised = {}
+    used = set(re.findall(r"[ (]([A-Z]\w+)(?=[(),])", source.text_outside("errors.py", "exceptions.py")))
+    raised = set()
     for base, names in surface.EXCEPTIONS.items():
         for name in names.split():
             kind = getattr(sky.exceptions, name)
             assert kind is getattr(sky.exceptions, name)
             assert issubclass(kind, AnyskyError)
-            if re.search(
-                rf"(?<![\w.]){kind.__name__}[(),]", source.text_outside("errors.py", "exceptions.py")
-            ):
-                raised[name] = kind
+            if kind.__name__ in used:
+                raised.add(name)
                 assert issubclass(kind, getattr(builtins, base, None) or getattr(sky.exceptions, base)), name
                 assert type(error_from_code(kind.code, "", None)) is kind
-    assert set(raised) == set(page.listed("Exceptions"))
+    assert raised == set(page.listed("Exceptions"))

@@ -27,7 +27,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
     help="What each row stands for. Days are in UTC.",
 )
 @click.option(
-    "--days", type=click.IntRange(1, 100_000), metavar="N", help="The last N days. The default is 30."
+    "--days", type=click.IntRange(0, 100_000), metavar="N", help="The last N days, or 0 for all. Default: 30."
 )
 @click.option("-a", "--all", "everything", is_flag=True, help="All that was ever spent.")
 @click.option(
@@ -40,7 +40,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 @options.unused_config_option
 def cost_report(by: Grouping, days: int | None, everything: bool, output: str) -> None:
     """Show what clusters, running and stopped, and volumes have cost, at the list prices of their launch."""
-    days = days or (None if everything else _DEFAULT_DAYS)
+    days = days or (None if everything or days == 0 else _DEFAULT_DAYS)
     rows = money.cost_report(by, days)
     period = "so far" if days is None else "in the last day" if days == 1 else f"in the last {days} days"
     if output == "json":

@@ -12,7 +12,7 @@ from anysky.cli import options, output
 from anysky.cli.events import print_events
 from anysky.cli.progress import Progress
 from anysky.cli.task_options import task_from_command_line, task_options
-from anysky.client import pools
+from anysky.client import pools, services
 
 _names_argument = click.argument("names", metavar="[POOL]...", nargs=-1)
 
@@ -24,7 +24,9 @@ def pool() -> None:
 
 @pool.command()
 @click.argument("entry", metavar="[YAML]", nargs=-1, type=click.Path())
-@click.option("-p", "--pool", "pool_name", metavar="NAME", help="The pool. Default: the task's name.")
+@click.option(
+    "-p", "--pool", "pool_name", metavar="NAME", help="The pool. Default: the task's name, or a new one."
+)
 @click.option(
     "--workers", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="A fixed number of workers."
 )
@@ -56,8 +58,7 @@ def apply(
         output.confirm(f"Give pool {pool_name} {phrases.counted(workers, 'worker')}?", flags["yes"])
         return _announce(pools.resize(pool_name, workers))
     task = task_from_command_line(entry, flags)
-    if not (name := pool_name or task.name):
-        raise click.UsageError("Name the pool with --pool.")
+    name = pool_name or task.name or pools.new_name()
     made_from = pools.Workers(task, config_flags)
     print_plan(made_from.plan, err=True)
     for text in made_from.notes:
@@ -184,21 +185,26 @@ def down(names: tuple[str, ...], everything: bool, purge: bool, yes: bool, is_as
     "--follow/--no-follow", default=True, help="Keep printing until the setup ends. This is the default."
 )
 @click.option("--controller", is_flag=True, help="Print the pool's history instead.")
-@click.option("-s", "--sync-down", is_flag=True, help="Save the logs below ~/sky_logs.")
+@click.option(
+    "-s", "--sync-down", is_flag=True, help="Save the logs below ~/sky_logs. By default, all of them."
+)
 @click.option("--tail", type=click.IntRange(-1), default=0, metavar="N", help="Start with the last N lines.")
 @options.unused_config_option
 def logs(
     name: str, worker_ids: tuple[int, ...], follow: bool, controller: bool, sync_down: bool, tail: int
 ) -> None:
     """Print what the setup of the named workers printed, or of each."""
+    if sync_down:
+        is_all = not (controller or worker_ids)
+        workers = pools.workers_of(name, worker_ids) if worker_ids or is_all else []
+        chosen = pools.logs(name, controller or is_all, workers, False, max(tail, 0))
+        click.echo(services.save_logs(name, chosen, kind="pool"))
+        return
     workers = pools.workers_of(name, worker_ids)
     if controller:
         print_events(pools.history(name)[-max(tail, 0) :])
         return
     for worker in workers:
-        if sync_down:
-            click.echo(f"Worker {worker.replica_id}: {pools.download_setup_log(worker)}")
-            continue
         if len(workers) > 1:
             output.note(f"Worker {worker.replica_id}")
         for data in pools.setup_log(worker, follow, max(tail, 0)):

@@ -12,8 +12,9 @@ from anysky.cli import options, progress
 from anysky.cli.events import print_events
 from anysky.cli.output import confirm, note, print_json, print_table
 from anysky.client import reading, wishes
-from anysky.errors import ClusterDoesNotExist
+from anysky.errors import ClusterDoesNotExist, NotFoundError
 
+_HOOK_EVENTS = ("stop", "preemption", "down")
 _job_ids_argument = click.argument(
     "job_ids", metavar="[JOB_ID]...", nargs=-1, type=click.IntRange(0, 2**31 - 1)
 )
@@ -73,7 +74,11 @@ def _row(job: JobInfo) -> list[object]:
 @click.option("-s", "--sync-down", is_flag=True, help="Save the logs below ~/sky_logs.")
 @click.option("--provision", is_flag=True, help="Print the cluster's history instead.")
 @click.option(
-    "--hook", type=click.Choice(["stop", "preemption", "down"]), help="Print what its hooks printed instead."
+    "--hook",
+    type=click.Choice([*_HOOK_EVENTS, "any"]),
+    is_flag=False,
+    flag_value="any",
+    help="Print what its hooks printed instead. Without an event, for each that has occurred.",
 )
 @click.option("--autostop", is_flag=True, hidden=True)
 @options.noted_option("-w", "--worker", type=int, why="one log holds all of the nodes")
@@ -100,6 +105,8 @@ def logs(
         raise click.UsageError("Give one job, or add --sync-down or --status.")
     if provision:
         print_events(reading.history(cluster, limit=max(tail, 0)))
+    elif hook == "any":
+        _print_hook_logs(cluster)
     elif hook or autostop:
         click.echo(reading.hook_log(cluster, hook or "stop"), nl=False)
     elif only_status:
@@ -113,6 +120,22 @@ def logs(
         )
         progress.report_verdict(job)
         sys.exit(job.status.exit_code if job.status.is_terminal() else 0)
+
+
+def _print_hook_logs(cluster: str) -> None:
+    found = {}
+    for event in _HOOK_EVENTS:
+        try:
+            found[event] = reading.hook_log(cluster, event)
+        except ClusterDoesNotExist:
+            raise
+        except NotFoundError:
+            continue
+    if not found:
+        raise NotFoundError(f"No hook has run on cluster {cluster}.")
+    for event, log in found.items():
+        note(f"On {event}:")
+        click.echo(log, nl=False)
 
 
 def _print_statuses(cluster: str, job_ids: tuple[int, ...]) -> int:

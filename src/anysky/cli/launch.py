@@ -32,7 +32,7 @@ _detach_option = click.option("-d", "--detach-run", is_flag=True, help="Return o
 @click.option("--fast", is_flag=True, help="Skip the setup if nothing that it depends on has changed.")
 @click.option("--dryrun", is_flag=True, help="Print the plan, and do nothing.")
 @click.option("--all-clouds", is_flag=True, help="With --dryrun: include clouds that are not set up.")
-@options.noted_option("--priority", why="it orders managed jobs, and not a cluster's queue")
+@options.priority_option
 @options.left_out_option("--resize", is_flag=True)
 @click.option(
     "--clone-disk-from",

@@ -131,6 +131,11 @@ minimize_option = click.option(
     type=click.Choice(["cost", "time"], case_sensitive=False),
     help="What the tasks' placement minimizes. Default: the file's `minimize`, or cost.",
 )
+priority_option = click.option(
+    "--priority",
+    metavar="N|CLASS",
+    help="Among waiting managed jobs, from -1000 to 1000. A name is a priority class on Kubernetes.",
+)
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 async_option = click.option("--async/--no-async", "is_async", help="Return as soon as the request is stored.")
 unused_async_option = noted_option("--async/--no-async", why="the command waits until it is done")

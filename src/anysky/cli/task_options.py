@@ -237,11 +237,21 @@ def _resource_overrides(given: Mapping[str, Any]) -> Options:
         overrides["accelerators" if flag == "gpus" else flag] = value
     if "use_spot" in given:
         overrides["use_spot"] = given["use_spot"]
+    if "priority" in given:
+        overrides |= _parsed("priority", given["priority"], _priority)
     if "ports" in given:
         overrides["ports"] = [str(ports) for ports in given["ports"] if str(ports).lower() != "none"]
         for ports in overrides["ports"]:
             _parsed("ports", ports, units.parse_port_ranges)
     return overrides
+
+
+def _priority(text: str) -> Options:
+    if (word := text.strip()).lower() == "none":
+        return {"priority": None, "priority_class": None}
+    if word[:1].isalpha():
+        return {"priority_class": word}
+    return {"priority": units.parse_integer(word, -1000, 1000)}
 
 
 def _variables(given: Mapping[str, Any], flag: str) -> dict[str, str]:

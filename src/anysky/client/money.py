@@ -6,7 +6,7 @@ from anysky.client.connection import caller, get, path, post
 
 
 def cost_report(by: Grouping, days: float | None) -> list[CostRow]:
-    return get(path("costs", by=by, days=days), list[CostRow])
+    return get(path("costs", by=by, days=days or None), list[CostRow])
 
 
 def spending() -> Spending:

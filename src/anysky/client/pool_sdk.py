@@ -2,7 +2,6 @@
 
 import codecs
 import sys
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import IO, get_args
@@ -84,11 +83,5 @@ def _logs(
     name: str, targets: Sequence[str], worker_ids: Sequence[int], follow: bool, tail: int
 ) -> dict[str, Iterator[bytes]]:
     wanted = {parse_choice(target, _TARGETS) for target in targets}
-    logs: dict[str, Iterator[bytes]] = {}
-    if "controller" in wanted:
-        logs["controller"] = (
-            f"{time.ctime(each.time)}  {each.message}\n".encode() for each in pools.history(name)[-tail:]
-        )
-    for worker in pools.workers_of(name, worker_ids) if wanted - {"controller"} else ():
-        logs[f"worker-{worker.replica_id}"] = pools.setup_log(worker, follow, tail)
-    return logs
+    workers = pools.workers_of(name, worker_ids) if wanted - {"controller"} else []
+    return pools.logs(name, "controller" in wanted, workers, follow, tail)

@@ -1,5 +1,6 @@
 """Making pools, changing them, and asking about them."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -76,6 +77,10 @@ def await_gone(name: str, on_news: Callable[[PoolInfo], None]) -> None:
         pause = min(pause * 1.3, _SLOWEST_POLL_SECONDS)
 
 
+def new_name() -> str:
+    return f"sky-pool-{os.urandom(2).hex()}"
+
+
 def workers_of(name: str, worker_ids: Sequence[int]) -> list[WorkerInfo]:
     known = {each.replica_id: each for pool in listing([name])[:1] for each in pool.replica_info}
     if missing := [str(each) for each in worker_ids if each not in known]:
@@ -89,8 +94,15 @@ def setup_log(worker: WorkerInfo, follow: bool, tail: int) -> Iterator[bytes]:
     return (item for item in log if isinstance(item, bytes))
 
 
-def download_setup_log(worker: WorkerInfo) -> str:
-    return reading.download_log(worker.cluster_hash, SETUP_JOB)[1]
+def logs(
+    name: str, with_history: bool, workers: Sequence[WorkerInfo], follow: bool, tail: int
+) -> dict[str, Iterator[bytes]]:
+    found: dict[str, Iterator[bytes]] = {}
+    if with_history:
+        found["controller"] = (
+            f"{time.ctime(each.time)}  {each.message}\n".encode() for each in history(name)[-tail:]
+        )
+    return found | {f"worker-{each.replica_id}": setup_log(each, follow, tail) for each in workers}
 
 
 def history(name: str) -> list[EventInfo]:

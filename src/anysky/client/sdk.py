@@ -279,7 +279,7 @@ def download_logs(cluster_name: str, job_ids: Sequence[int | str] | None = None)
 
 
 def cost_report(days: float | None = 30, by: Grouping = "cluster") -> RequestId[list[CostRow]]:
-    """Reports the costs of the last `days`, or with None of all time."""
+    """Reports the costs of the last `days`, or with 0 or None of all time."""
     return RequestId.resolved(money.cost_report(by, days))
 
 

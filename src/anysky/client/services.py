@@ -153,9 +153,11 @@ def history_log(name: str, follow: bool = False, tail: int = 0) -> Iterator[byte
         yield f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(event.time))}  {event.message}\n".encode()
 
 
-def save_logs(name: str, logs: dict[str, Iterator[bytes]], folder: str | None = None) -> str:
+def save_logs(
+    name: str, logs: dict[str, Iterator[bytes]], folder: str | None = None, kind: str = "service"
+) -> str:
     """Returns the folder that now has a file for each."""
-    stamped = f"~/sky_logs/service/{name}_{time.strftime('%Y-%m-%d-%H-%M-%S')}"
+    stamped = f"~/sky_logs/{kind}/{name}_{time.strftime('%Y-%m-%d-%H-%M-%S')}"
     place = Path(folder or stamped).expanduser()
     try:
         place.mkdir(parents=True, exist_ok=True)
