@@ -173,7 +173,7 @@ class Aws(Provider):
         return disks.hourly_cost(resources)
 
     def provisions(self, resources: ResourceSpec) -> Provisions:
-        identities = {identity for _, identity in self._settings.by_pattern("remote_identity")}
+        identities = {identity for _, identity in self._settings.identities}
         return Provisions(
             credentials=frozenset([self.name] if identities - {"NO_UPLOAD"} else []),
             grants={self.name: "config: {aws: {remote_identity: LOCAL_CREDENTIALS}}"},

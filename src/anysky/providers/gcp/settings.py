@@ -1,8 +1,6 @@
 """The `gcp:` section of the config, as it applies to one cluster."""
 
-import fnmatch
-from typing import Any
-
+from anysky.providers.cloud_settings import CloudSettings
 from anysky.providers.errors import BadRequest
 from anysky.spec.config import Config
 
@@ -11,21 +9,18 @@ _SERVICE_ACCOUNT = "skypilot-v1"
 _FLEX_WAIT_SECONDS = 600
 
 
-class Settings:
+class Settings(CloudSettings):
     def __init__(self, config: Config) -> None:
-        self._section: dict[str, Any] = config.get("gcp") or {}
+        super().__init__(config, "gcp")
         self.vpc_name: str | None = self._section.get("vpc_name")
         self.is_vpc_shared = "/" in (self.vpc_name or "")  # so its firewall is its administrators'
         self.subnet_names = self._list("subnet_names")
         self.gpu_subnet_names = self._list("gpu_subnet_names")
-        self.internal = bool(self._section.get("use_internal_ips"))
         self.public = not self.internal or bool(self._section.get("force_enable_external_ips"))
         self.gvnic = bool(self._section.get("enable_gvnic"))
         self.gpu_direct = bool(self._section.get("enable_gpu_direct"))
-        self.labels: dict[str, str] = self._section.get("labels") or {}
         self.any_reservation = bool(self._section.get("prioritize_reservations"))
         self.reservations = self._list("specific_reservations")
-        self.computes = "compute" in (self._list("capabilities") or ["compute"])
         self._flex: dict[str, float] = self._section.get("managed_instance_group") or {}
         self.queue_seconds = self._flex.get("provision_timeout")
 
@@ -51,23 +46,8 @@ class Settings:
             raise BadRequest(f"`gcp.placement_policy` can only be `compact`, not {policy!r}", scope="account")
         return bool(policy)
 
-    def allows(self, region: str) -> bool:
-        """Proxy commands given by region also say which regions can be reached."""
-        commands = self._section.get("ssh_proxy_command")
-        return not isinstance(commands, dict) or region in commands
-
-    @property
-    def identities(self) -> list[tuple[str, str]]:
-        """By pattern for the cluster's name."""
-        entries = ({"*": each} if isinstance(each, str) else each for each in self._list("remote_identity"))
-        return [pair for entry in entries for pair in entry.items()]
-
     def identity(self, cluster_name: str) -> str | None:
-        return next((name for each, name in self.identities if fnmatch.fnmatchcase(cluster_name, each)), None)
-
-    def _list(self, key: str) -> list[Any]:
-        value = self._section.get(key)
-        return list(value) if isinstance(value, list | tuple) else [value] if value else []
+        return self._for_cluster("remote_identity", cluster_name)
 
 
 def account_named(identity: str | None) -> str | None:
