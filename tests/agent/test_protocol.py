@@ -2,17 +2,22 @@
 
 import ast
 import asyncio
+import io
 import os
 import ssl
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
 
 import anysky.agent
+from anysky.agent.__main__ import MODULES
+from anysky.agent.install import _SELDOM_RUN
 from anysky.agent.link import Link, LinkBroken, Refusal
 from anysky.nodes.bootstrap import ask_agent
+from anysky.nodes.bundle import agent_bundle
 from anysky.nodes.keys import new_cluster_keys
 from anysky.nodes.linking import open_link
 from anysky.nodes.transport import ChildTransport, Site
@@ -191,9 +196,14 @@ def test_a_worker_left_alone_ends_its_ranks_and_releases_itself(site):
     asyncio.run(main())
 
 
+def test_every_module_that_the_agent_names_is_in_its_bundle():
+    files = zipfile.ZipFile(io.BytesIO(agent_bundle().content)).namelist()
+    assert {f"{name.replace('.', '/')}.py" for name in (*MODULES.values(), *_SELDOM_RUN)} <= set(files)
+
+
 def test_the_agent_imports_only_itself_and_the_standard_library():
     imported = set()
-    for source in Path(anysky.agent.__file__).parent.glob("*.py"):
+    for source in Path(anysky.agent.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(source.read_text(), feature_version=(3, 8))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 imported |= {getattr(node, "module", None) or alias.name for alias in node.names}

@@ -3,27 +3,27 @@
 import sys
 
 MODULES = {
-    "install": "install",
-    "attach": "attach",
-    "supervise": "supervisor",
-    "rank": "runner",
-    "enter": "enter",
-    "guest": "guest",
-    "ssh": "node_ssh",
-    "scp": "node_scp",
-    "sftp": "sftp",
-    "ray": "ray_cluster",
-    "host": "host",
-    "fuse": "fuse",
-    "container": "container",
-    "keep": "keeper",
-    "archive": "archive",
-    "supply": "tools",
+    "install": "anysky.agent.install",
+    "attach": "anysky.agent.attach",
+    "supervise": "anysky.agent.supervisor",
+    "rank": "anysky.agent.runner",
+    "enter": "anysky.agent.enter",
+    "guest": "anysky.agent.guest",
+    "ssh": "anysky.agent.node_ssh",
+    "scp": "anysky.agent.node_scp",
+    "sftp": "anysky.agent.sftp",
+    "ray": "anysky.agent.ray_cluster",
+    "host": "anysky.agent.host",
+    "fuse": "anysky.agent.fuse",
+    "container": "anysky.agent.container",
+    "keep": "anysky.agent.keeper",
+    "archive": "anysky.agent.archive",
+    "supply": "anysky.agent.tools",
 }
 
 
 def main() -> None:
-    module = "anysky.agent." + MODULES[sys.argv[1]]
+    module = MODULES[sys.argv[1]]
     __import__(module)
     sys.exit(sys.modules[module].main(*sys.argv[2:]))
 

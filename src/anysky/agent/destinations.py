@@ -7,9 +7,8 @@ import subprocess
 from typing import NamedTuple
 
 from anysky.agent import folder, processes
-from anysky.agent.folder import READ_ONLY
+from anysky.agent.folder import READ_ONLY, WORKDIR
 from anysky.agent.link import Refusal
-from anysky.agent.shell import WORKDIR
 
 _CONTENT = "mounts"
 _LINKS = "links.json"

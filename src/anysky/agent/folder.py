@@ -33,6 +33,8 @@ TOOLS_SOCKET = "tools.sock"
 TOOLS = "tools"  # in the host's folder, beside `nodes`
 LENT_CERTIFICATES = "/etc/anysky-certificates.pem"  # in a container: its machine's
 PROGRAMS = "bin"  # first on a task's PATH
+WORKDIR = "sky_workdir"  # in a task's home
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 NO_LOCKS_EXIT = 96  # the exit status where the folder's file system cannot lock
 

@@ -53,7 +53,7 @@ def prepare(shared_host: bool) -> Route:
     if system and not has_neighbour and (shared_host or not (os.geteuid() == 0 or _has_sudo())):
         return Route(_install([system]), admits_others=False, folders=None)
     script = os.path.abspath(os.path.join(_PROGRAMS, "fusermount.py"))
-    folder.write_file(script, pkgutil.get_data("anysky.agent", "fusermount.py") or b"")
+    folder.write_file(script, pkgutil.get_data(__name__, "fusermount.py") or b"")
     programs = _install([sys.executable, "-I", "-S", script])
     return Route(programs, not shared_host, _neighbours_folders() if has_neighbour else None)
 

@@ -12,6 +12,7 @@ import socket
 import subprocess
 
 from anysky.agent import folder
+from anysky.agent.destinations import why_no_mounts
 
 _SYSTEM = "/etc/hosts"
 _COPY = "hosts"
@@ -29,8 +30,6 @@ def publish(addresses: dict[str, str], is_shared: bool) -> None:
         return
     _overwrite(_COPY, content)
     if not state:
-        from anysky.agent.destinations import why_no_mounts  # it imports the shell, which imports us
-
         folder.write_json(_STATE, {"refusal": why_no_mounts()})
 
 

@@ -14,8 +14,20 @@ import zipfile
 _OLDEST_PYTHON = (3, 8)
 # Only a tool's first use, ssh or Ray runs these, and no launch should wait for them to compile.
 _SELDOM_RUN = (
-    *("tools", "tool_archives", "tool_download", "tool_locks", "tool_packages", "tool_python"),
-    *("tool_store", "guest", "node_scp", "node_ssh", "ray_cluster", "scp_protocol", "sftp", "visit"),
+    "anysky.agent.tools",
+    "anysky.agent.tool_archives",
+    "anysky.agent.tool_download",
+    "anysky.agent.tool_locks",
+    "anysky.agent.tool_packages",
+    "anysky.agent.tool_python",
+    "anysky.agent.tool_store",
+    "anysky.agent.guest",
+    "anysky.agent.node_scp",
+    "anysky.agent.node_ssh",
+    "anysky.agent.ray_cluster",
+    "anysky.agent.scp_protocol",
+    "anysky.agent.sftp",
+    "anysky.agent.visit",
 )
 _UNCHECKED_HASH = (1).to_bytes(4, "little") + bytes(8)  # PEP 552
 
@@ -25,7 +37,7 @@ def main() -> int:
         return 1
     with zipfile.ZipFile(sys.argv[0], "a") as bundle:
         for name in bundle.namelist():
-            if not name.endswith(".py") or os.path.basename(name)[:-3] in _SELDOM_RUN:
+            if not name.endswith(".py") or name[:-3].replace("/", ".") in _SELDOM_RUN:
                 continue
             code = compile(bundle.read(name), name, "exec")
             bundle.writestr(name + "c", importlib.util.MAGIC_NUMBER + _UNCHECKED_HASH + marshal.dumps(code))

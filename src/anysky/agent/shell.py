@@ -11,11 +11,10 @@ import subprocess
 from typing import Any
 
 from anysky.agent import folder, host_names, tool_shims
+from anysky.agent.folder import SYSTEM_PATH, WORKDIR
 from anysky.agent.link import Refusal
 from anysky.agent.messages import Settings, with_aliases
 
-WORKDIR = "sky_workdir"
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _START_UP_FILE = "bashrc"
 _LOGIN_SECONDS = 10
 _LOGIN_MARK = b"\0anysky-login\0"

@@ -92,4 +92,4 @@ def pip_environment() -> dict[str, str]:
 
 
 def _read(name: str) -> str:
-    return (pkgutil.get_data("anysky.agent", name) or b"").decode()
+    return (pkgutil.get_data(__name__, name) or b"").decode()

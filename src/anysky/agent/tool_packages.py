@@ -10,8 +10,8 @@ import shutil
 from pathlib import Path
 
 from anysky.agent import tool_download, tool_locks
+from anysky.agent.folder import SYSTEM_PATH
 from anysky.agent.link import Refusal
-from anysky.agent.shell import SYSTEM_PATH
 from anysky.agent.tool_archives import BadArchive, unpack
 from anysky.agent.tool_download import NotFetched
 from anysky.agent.tool_locks import Channels, Package

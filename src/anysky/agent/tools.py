@@ -12,9 +12,9 @@ import signal
 import sys
 
 from anysky.agent import folder, tool_packages, unattended_apt
+from anysky.agent.folder import SYSTEM_PATH
 from anysky.agent.link import Refusal
 from anysky.agent.messages import Settings
-from anysky.agent.shell import SYSTEM_PATH
 from anysky.agent.supplies import PACKAGED_PATH, UNATTENDED_APT
 from anysky.agent.tool_pins import FROM_PACKAGES, no_tool, pinned_programs
 from anysky.agent.tool_python import Pythons, pinned_python

@@ -14,6 +14,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+import anysky
 from anysky.api.team import TOKEN_PREFIX
 from anysky.home import ensure_home
 from anysky.version import __version__
@@ -84,7 +85,8 @@ def server_task(keys: Keys, infra: str, port: int, cpus: str, memory: str) -> It
 
 def pack_wheel(folder: Path) -> Path:
     """Of the very code that runs here, which may be in no registry."""
-    package, own, about = Path(__file__).parents[1], distribution("anysky"), f"anysky-{__version__}.dist-info"
+    package = Path(anysky.__file__).parent
+    own, about = distribution("anysky"), f"anysky-{__version__}.dist-info"
     files = {
         f"anysky/{path.relative_to(package).as_posix()}": path.read_bytes()
         for path in sorted(package.rglob("*"))

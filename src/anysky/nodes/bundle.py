@@ -4,8 +4,10 @@ import functools
 import hashlib
 import io
 import zipfile
-from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
+
+import anysky.agent
 
 
 class Bundle(NamedTuple):
@@ -15,10 +17,11 @@ class Bundle(NamedTuple):
 
 @functools.cache
 def agent_bundle() -> Bundle:
+    package = Path(anysky.agent.__file__).parent
     sources = {
-        f"anysky/agent/{file.name}": file.read_bytes()
-        for file in resources.files("anysky.agent").iterdir()
-        if file.name.endswith((".py", ".txt"))
+        f"anysky/agent/{file.relative_to(package).as_posix()}": file.read_bytes()
+        for file in package.rglob("*")
+        if file.suffix in (".py", ".txt")
     }
     sources["__main__.py"] = sources.pop("anysky/agent/__main__.py")
     sources["anysky/__init__.py"] = b""

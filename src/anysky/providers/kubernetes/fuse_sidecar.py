@@ -3,11 +3,11 @@
 It only hands out FUSE descriptors for the pod's own empty volumes. rclone and its keys stay with the task.
 """
 
+import inspect
 from collections.abc import Sequence
-from importlib import resources
 from urllib.parse import quote
 
-from anysky.agent.fusermount import SOCKET_VARIABLE
+from anysky.agent import fusermount
 from anysky.providers.fuse import FuseTrouble
 from anysky.providers.kubernetes.api import Api
 from anysky.providers.kubernetes.pod import Pod
@@ -31,9 +31,9 @@ def add(pod: Pod, targets: Sequence[str], python_image: str) -> None:
         pod.add_volume(name, {"emptyDir": {}})
         pod.mount(name, {"emptyDir": {}}, folder, mountPropagation="HostToContainer")
         mounts.append({"name": name, "mountPath": folder, "mountPropagation": "Bidirectional"})
-    pod.set_variable(SOCKET_VARIABLE, _SOCKET)
+    pod.set_variable(fusermount.SOCKET_VARIABLE, _SOCKET)
     # Given whole, since a file that the task could change must not run with privilege.
-    source = resources.files("anysky.agent").joinpath("fusermount.py").read_text()
+    source = inspect.getsource(fusermount)
     command = ["python3", "-I", "-S", "-c", source, "serve", _SOCKET, *folders]
     pod.add_sidecar(
         {
