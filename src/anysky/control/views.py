@@ -1,7 +1,10 @@
 """Stored rows as clients see them."""
 
+import itertools
+
 from anysky.api.plans import Offer
 from anysky.api.records import ClusterInfo, JobInfo, RequestInfo
+from anysky.spec.ports import each_port
 from anysky.state import clusters, usage
 from anysky.state.database import Transaction
 from anysky.state.rows import IN_USE, Cluster, Group, Job, Request
@@ -111,8 +114,7 @@ def _leftovers(groups: list[Group]) -> str | None:
 
 
 def _ports(ranges: tuple[str, ...]) -> list[int]:
-    bounds = [[int(part) for part in text.split("-")] for text in ranges]
-    return [port for each in bounds for port in range(each[0], each[-1] + 1)][:_MAX_ENDPOINTS]
+    return list(itertools.islice(each_port(ranges), _MAX_ENDPOINTS))
 
 
 def resources_text(offer: Offer | None, num_nodes: int) -> str:

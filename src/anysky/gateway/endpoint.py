@@ -15,10 +15,10 @@ from anysky.gateway.front import HEAD_SECONDS, Front
 from anysky.gateway.haproxy.plane import HaproxyPlane
 from anysky.gateway.listening import BACKLOG, CannotServe, listen, tls_context
 from anysky.gateway.load import TICK_SECONDS
-from anysky.gateway.policies import POLICIES
 from anysky.gateway.replica import Replica
 from anysky.gateway.service_log import ServiceLog
 from anysky.gateway.tunnels import OpenLink
+from anysky.spec.service import POLICIES
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,6 @@ from typing import Protocol, TypeVar
 
 from anysky.gateway.contract import Target
 
-POLICIES = ("least_load", "round_robin", "instance_aware_least_load", "session_affinity", "prefix_affinity")
-
 # With affinity, no replica holds more than this times its share of the requests in flight.
 LOAD_BOUND = 1.25
 PREFIX_SEARCH_BYTES = 8192

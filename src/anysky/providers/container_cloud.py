@@ -16,9 +16,9 @@ from anysky.providers.container_entry import DELETES, Knocking, OwnKey, new_entr
 from anysky.providers.contract import GroupSpec, Node, NodeState, Placement
 from anysky.providers.errors import BadRequest, NoCapacity, ProviderError, UnknownOutcome
 from anysky.providers.fuse import FuseTrouble
-from anysky.providers.rest.instances import port_ranges
 from anysky.providers.rest.simple import SimpleCloud
 from anysky.spec.containers import DEFAULT_GPU_IMAGE, container_image, image_or_default, machine_image
+from anysky.spec.ports import port_ranges
 from anysky.spec.resources import Autostop, ResourceSpec
 
 # A host with an older driver cannot start the default image.

@@ -22,12 +22,13 @@ from anysky.providers.errors import (
 )
 from anysky.providers.live_offers import LiveOffer
 from anysky.providers.rest.api import Api, message_of, segment
-from anysky.providers.rest.instances import Extra, Instance, own_image, port_ranges, shared_name
+from anysky.providers.rest.instances import Extra, Instance, own_image, shared_name
 from anysky.providers.rest.paging import all_pages
 from anysky.providers.rest.signing import Key
 from anysky.providers.rest.simple import SimpleCloud
 from anysky.providers.rest.wire import Reply
 from anysky.spec.clouds.digitalocean import CLOUD
+from anysky.spec.ports import port_ranges
 from anysky.spec.resources import ResourceSpec
 
 _URL = "https://api.digitalocean.com/v2"

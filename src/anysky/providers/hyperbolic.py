@@ -11,12 +11,13 @@ from anysky.providers.contract import GroupSpec, NodeState, Placement
 from anysky.providers.errors import BadRequest, NoCapacity, NotReady, ProviderError, QuotaExceeded
 from anysky.providers.live_offers import LiveOffer
 from anysky.providers.rest.api import Api, NotFound, message_of
-from anysky.providers.rest.instances import Extra, Instance, epoch_seconds, port_ranges, shared_name
+from anysky.providers.rest.instances import Extra, Instance, epoch_seconds, shared_name
 from anysky.providers.rest.paging import all_pages
 from anysky.providers.rest.signing import Key
 from anysky.providers.rest.simple import SimpleCloud
 from anysky.providers.rest.wire import Reply
 from anysky.spec.clouds.hyperbolic import CLOUD
+from anysky.spec.ports import port_ranges
 
 _URL = "https://api.hyperbolic.ai/v2"
 _LABEL = "asky-"  # a label holds 40 characters, which is too few for an instance's usual name

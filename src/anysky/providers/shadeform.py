@@ -12,11 +12,12 @@ from anysky.providers.contract import GroupSpec, NodeState, Placement
 from anysky.providers.errors import BadRequest, NoCapacity, ProviderError, QuotaExceeded
 from anysky.providers.live_offers import LiveOffer
 from anysky.providers.rest.api import Api, message_of, segment
-from anysky.providers.rest.instances import Instance, epoch_seconds, own_image, port_ranges
+from anysky.providers.rest.instances import Instance, epoch_seconds, own_image
 from anysky.providers.rest.signing import Key
 from anysky.providers.rest.simple import SimpleCloud
 from anysky.providers.rest.wire import Reply
 from anysky.spec.clouds.shadeform import CLOUD
+from anysky.spec.ports import port_ranges
 from anysky.spec.resources import ResourceSpec
 
 _URL = "https://api.shadeform.ai/v1"

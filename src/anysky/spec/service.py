@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 MAX_REPLICAS = 1000
+POLICIES = ("least_load", "round_robin", "instance_aware_least_load", "session_affinity", "prefix_affinity")
 
 
 class ReadinessProbe(Struct, frozen=True, omit_defaults=True):

@@ -7,6 +7,7 @@ from anysky.providers.aws import failures
 from anysky.providers.aws.api import Item, Region, tagging
 from anysky.providers.aws.placement import Placed
 from anysky.providers.errors import BadRequest, UnknownOutcome
+from anysky.spec.ports import port_range
 
 # How long to go on when EC2 does not yet know of something that it has just made.
 _PAUSES = (0.5, 1, 2, 4)
@@ -119,8 +120,8 @@ class Firewall:
 
 
 def _from_anywhere(ports: str) -> Item:
-    first, _, last = ports.partition("-")
-    span = {"FromPort": int(first), "ToPort": int(last or first)}
+    first, last = port_range(ports)
+    span = {"FromPort": first, "ToPort": last}
     return {"IpProtocol": "tcp", **span, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
 
 

@@ -6,7 +6,7 @@ from anysky.providers.azure.arm import Arm, Camel, Item, Resource, together
 from anysky.providers.azure.placement import Placed
 from anysky.providers.errors import NotReached
 from anysky.providers.rest.api import NotFound
-from anysky.providers.rest.instances import port_ranges
+from anysky.spec.ports import port_ranges
 
 # Clear of 172.16.0.0/16, which InfiniBand takes, and of Docker's own.
 _ADDRESSES = "10.146.0.0/16"

@@ -43,6 +43,7 @@ from anysky.providers.local import Local
 from anysky.providers.shared_hosts import HostCard, unchecked_notes
 from anysky.providers.volumes import Volumes
 from anysky.spec.containers import image_or_default
+from anysky.spec.ports import each_port
 from anysky.spec.resources import Autostop, ResourceSpec
 
 T = TypeVar("T")
@@ -298,8 +299,7 @@ def _remove(engine: Engine, group: GroupSpec) -> None:
 
 
 def _ports(group: GroupSpec) -> list[int]:
-    bounds = [[int(part) for part in text.split("-")] for text in group.resources.ports]
-    return sorted({port for each in bounds for port in range(each[0], each[-1] + 1)})
+    return list(each_port(group.resources.ports))
 
 
 def _free(cards: list[HostCard], found: list[Container]) -> placement.Cards:

@@ -16,9 +16,9 @@ from anysky.providers.errors import (
     QuotaExceeded,
 )
 from anysky.providers.rest.api import Api, Conflict, NotFound, segment
-from anysky.providers.rest.instances import port_ranges
 from anysky.providers.rest.paging import all_pages
 from anysky.providers.rest.wire import Reply
+from anysky.spec.ports import port_ranges
 
 T = TypeVar("T")
 

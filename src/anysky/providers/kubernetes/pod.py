@@ -107,7 +107,7 @@ _CONTAINER_SHAPE = {
     "securityContext": {},
     "resources": {"requests": {}, "limits": {}},
 }
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 _SHAPE = {
     "metadata": {"labels": {}, "annotations": {}},
     "spec": {
@@ -115,8 +115,8 @@ _SHAPE = {
         **{key: [{}] for key in ("initContainers", "volumes", "tolerations", "imagePullSecrets")},
         **{key: {} for key in ("nodeSelector", "securityContext")},
         "affinity": {
-            "nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [{}]}]}},
-            "podAffinity": {_REQUIRED: [{}]},
+            "nodeAffinity": {REQUIRED_AFFINITY: {"nodeSelectorTerms": [{"matchExpressions": [{}]}]}},
+            "podAffinity": {REQUIRED_AFFINITY: [{}]},
         },
     },
 }

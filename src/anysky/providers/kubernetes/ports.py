@@ -6,6 +6,7 @@ from anysky.providers.kubernetes.api import Api, Object, path_of
 from anysky.providers.kubernetes.labels import GROUP, RANK
 from anysky.providers.kubernetes.placement import Placed
 from anysky.spec.config_merge import merge
+from anysky.spec.ports import each_port
 
 # By `kubernetes.ports`: the kinds of object that are made. The last one learns the address.
 KINDS = {
@@ -88,5 +89,4 @@ def _host(address: str) -> str:
 
 
 def _numbers(group: GroupSpec) -> list[int]:
-    bounds = [[int(part) for part in text.split("-")] for text in group.resources.ports]
-    return sorted({port for each in bounds for port in range(each[0], each[-1] + 1)})
+    return list(each_port(group.resources.ports))

@@ -12,6 +12,7 @@ from anysky.providers.kubernetes import accelerators
 from anysky.providers.kubernetes.accelerators import Kind, Labels
 from anysky.providers.kubernetes.api import Object
 from anysky.providers.kubernetes.inventory import KubeNode
+from anysky.providers.kubernetes.pod import REQUIRED_AFFINITY
 from anysky.providers.kubernetes.settings import Settings
 
 # Where such nodes are tainted too, the taint has the label's key.
@@ -24,7 +25,6 @@ _SPOT_LABELS = {
 }
 _AUTOSCALER_SPOT = {"gke": "cloud.google.com/gke-spot", "karpenter": "karpenter.sh/capacity-type"}
 _NODE_POOL = "cloud.google.com/gke-nodepool"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _ARCHITECTURES = {"amd64": "x86_64"}
 
 
@@ -95,12 +95,14 @@ def constrain(pod: Object, needs: Needs, own_labels: dict[str, str]) -> None:
     if needs.tolerations:
         pod["tolerations"] = [*pod.get("tolerations", ()), *needs.tolerations]
     if needs.terms:
-        required = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
+        required = (
+            pod.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(REQUIRED_AFFINITY, {})
+        )
         choices = itertools.product(required.get("nodeSelectorTerms") or [{}], *needs.terms)
         required["nodeSelectorTerms"] = [_all_of(choice) for choice in choices]
     if needs.shares_node_pool:  # the hosts of a TPU slice are one node pool
         together = {"labelSelector": {"matchLabels": own_labels}, "topologyKey": _NODE_POOL}
-        pod.setdefault("affinity", {}).setdefault("podAffinity", {}).setdefault(_REQUIRED, []).append(
+        pod.setdefault("affinity", {}).setdefault("podAffinity", {}).setdefault(REQUIRED_AFFINITY, []).append(
             together
         )
 

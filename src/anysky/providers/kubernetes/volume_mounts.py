@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from anysky.providers.errors import BadRequest
 from anysky.providers.kubernetes.labels import VOLUME
-from anysky.providers.kubernetes.pod import Pod
+from anysky.providers.kubernetes.pod import REQUIRED_AFFINITY, Pod
 from anysky.spec.volumes import VolumeFitting
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def mount_volumes(pod: Pod, volumes: Sequence[VolumeFitting], fingerprint: str, namespace: str) -> None:
@@ -34,6 +32,6 @@ def _join_other_users(pod: Pod, label: dict[str, str]) -> None:
     """On another node it would wait for the disk for ever. The first pod to ask for this may go anywhere."""
     pod.metadata["labels"] |= label
     together = {"labelSelector": {"matchLabels": label}, "topologyKey": "kubernetes.io/hostname"}
-    pod.spec.setdefault("affinity", {}).setdefault("podAffinity", {}).setdefault(_REQUIRED, []).append(
-        together
-    )
+    pod.spec.setdefault("affinity", {}).setdefault("podAffinity", {}).setdefault(
+        REQUIRED_AFFINITY, []
+    ).append(together)

@@ -5,7 +5,7 @@ from typing import Any
 from anysky.providers.errors import BadRequest
 from anysky.providers.nebius.gateway import Resource, listed, make, remove
 from anysky.providers.rest.api import Api
-from anysky.providers.rest.instances import port_ranges
+from anysky.spec.ports import port_ranges
 
 GROUPS = "/vpc/v1/security-groups"
 _RULES = "/vpc/v1/security-rules"

@@ -21,11 +21,12 @@ from anysky.providers.oci.settings import Settings
 from anysky.providers.oci.signing import REGION, Profile, read_profile
 from anysky.providers.oci.tenancy import Allowed, Tenancy, own_market
 from anysky.providers.rest.api import Api, NotFound, segment
-from anysky.providers.rest.instances import Extra, Instance, port_ranges, shared_name
+from anysky.providers.rest.instances import Extra, Instance, shared_name
 from anysky.providers.rest.signing import Signer
 from anysky.providers.rest.simple import SimpleCloud
 from anysky.spec.clouds.oci import CLOUD
 from anysky.spec.containers import container_image, machine_image
+from anysky.spec.ports import port_ranges
 from anysky.spec.resources import Autostop, ResourceSpec
 
 _KEPT_SECONDS = 3600

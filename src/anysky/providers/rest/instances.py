@@ -97,10 +97,6 @@ def epoch_seconds(text: str | None) -> float | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def port_ranges(ports: tuple[str, ...]) -> list[tuple[int, int]]:
-    return [(int(span.partition("-")[0]), int(span.rpartition("-")[2])) for span in ports]
-
-
 class Entry(msgspec.Struct, frozen=True):
     """Written before a machine is asked for, so that it is never asked for twice."""
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 from anysky.providers.contract import Placement
 from anysky.providers.errors import BadRequest, NotReady
 from anysky.providers.rest.api import Api, Conflict, segment
-from anysky.providers.rest.instances import port_ranges
 from anysky.providers.scp.calls import by_marker, by_number
+from anysky.spec.ports import port_ranges
 
 _ANYONE = {"remote_ip_prefix": "0.0.0.0/0"}
 

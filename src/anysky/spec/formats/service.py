@@ -8,7 +8,7 @@ from anysky.spec.accelerators import parse_accelerator
 from anysky.spec.formats.values import SECONDS, WORD
 from anysky.spec.problems import quoted
 from anysky.spec.records import Faults, Field, Record
-from anysky.spec.service import MAX_REPLICAS
+from anysky.spec.service import MAX_REPLICAS, POLICIES
 from anysky.spec.shapes import (
     ANY_MAP,
     BOOL,
@@ -163,7 +163,6 @@ _TLS = Record(
         "certfile": Field(WORD, "The certificate chain, as PEM.", required=True),
     }
 )
-_POLICIES = ("least_load", "round_robin", "instance_aware_least_load", "session_affinity", "prefix_affinity")
 
 SERVICE = Record(
     {
@@ -176,7 +175,7 @@ SERVICE = Record(
         "ports": Field(
             integer(1, 65535), "The port that replicas listen on. Default: the one port in `resources.ports`."
         ),
-        "load_balancing_policy": Field(choice(*_POLICIES), "How a replica is chosen. Default: least_load."),
+        "load_balancing_policy": Field(choice(*POLICIES), "How a replica is chosen. Default: least_load."),
         "load_balancer": Field(_BALANCER, "Time-outs and limits of the gateway."),
         "api_keys": Field(
             one_or_many(spelled(_check_api_key, "$API_KEY")), "A request must carry one of these."
