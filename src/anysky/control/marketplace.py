@@ -133,7 +133,9 @@ class Marketplace:
         asked = {query.cloud} if query.cloud else set()
         survey = await self._survey(account, asked, [], query.cloud is None, all_clouds=True)
         if query.cloud in survey.unavailable:
-            raise AnyskyError(f"Cannot list {query.cloud}: {survey.unavailable[query.cloud or '']}.")
+            raise AnyskyError(
+                f"Cannot list {query.cloud}: {survey.unavailable[query.cloud or ''].rstrip('.')}."
+            )
         offers = list_accelerators(survey.markets, query)
         return AcceleratorListing(
             offers=offers, notes=survey.notes + survey.notes_on_prices({o.cloud for o in offers})
