@@ -21,6 +21,13 @@ def pod_config(main=None, **spec):
     return {"kubernetes": {"pod_config": {"spec": {"containers": [main or {}], **spec}}}}
 
 
+def without_programs(*paths):
+    """Covers each with a file that cannot be run, in a way that a restricted pod may."""
+    items = [{"path": "cover", "fieldRef": {"fieldPath": "metadata.name"}}]
+    mounts = [{"name": "covers", "subPath": "cover", "mountPath": path} for path in paths]
+    return pod_config({"volumeMounts": mounts}, volumes=[{"name": "covers", "downwardAPI": {"items": items}}])
+
+
 def fetch(endpoint):
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
@@ -46,9 +53,13 @@ def test_two_restricted_pods_with_no_python_work_and_an_evicted_worker_leaves_th
         [ $(getent hosts $head | cut -d' ' -f1) = $(head -1 <<<"$SKYPILOT_NODE_IPS") ] || exit 1
         [ ! -e /var/run/secrets/kubernetes.io ] || exit 3
         [ $(df --output=size /dev/shm | tail -1) -gt 65536 ] || exit 2
+        for program in /usr/bin/{sudo,apt,apt-get,rsync} /usr/sbin/sshd; do [ ! -x $program ] || exit 4; done
         echo "rank $SKYPILOT_NODE_RANK: $(id -u) $(cat '/data/$(HOME)$$/seed')"
     """
-    task = sky.task(num_nodes=2, file_mounts={"/data/$(HOME)$$": "./data"}, run=script)
+    bare = without_programs(
+        *(f"/usr/bin/{name}" for name in ("sudo", "apt", "apt-get", "rsync")), "/usr/sbin/sshd"
+    )
+    task = sky.task(num_nodes=2, file_mounts={"/data/$(HOME)$$": "./data"}, config=bare, run=script)
     said = sky.launch("pair", task, infra="k8s").stdout
     assert "rank 0: 4321 42" in said and "rank 1: 4321 42" in said
 
