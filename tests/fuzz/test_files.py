@@ -156,6 +156,7 @@ def test_a_file_means_the_same_however_it_was_saved(write, kind):
     assert (clean := read(write(text)))
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"):
         assert read(write(saved(text, (encoding, "\r\n")))) == clean, encoding
+    assert read(write(text.replace("\n", "\r"))) == clean
 
 
 @pytest.mark.parametrize("kind", READERS)
@@ -175,6 +176,25 @@ def test_any_file_gives_a_value_or_our_own_error(write, kind):
 @pytest.mark.parametrize("format", KEYS)
 def test_a_key_of_digits_is_not_taken_for_a_number(write, format):
     assert key_reader(format)(write(KEYS[format])) == "0123"
+
+
+@pytest.mark.parametrize("value", ["0123  # mine", "'0123' # it's 'mine'", '"0123"\t; mine'])
+def test_a_comment_is_no_part_of_a_key(write, value):
+    assert key_reader("ini")(write(f"[a] # [work]\nkey = {value}\n")) == "0123"
+
+
+def test_a_comment_is_no_part_of_a_buckets_key_but_can_be_of_a_pass_phrase(write):
+    assert bucket_key_in(write("[mine]\naws_access_key_id = A#1 # old\n")) == {"access_key_id": "A#1"}
+    assert oci_profile_in(write(f"{OCI}pass_phrase=we are #1\n")).pass_phrase == "we are #1"
+
+
+@pytest.mark.parametrize(
+    ("format", "text"), [("json", '{\n"a": hush}'), ("toml", "[a]\nkey = hush\n"), ("yaml", "a:\n\thush: 1")]
+)
+def test_a_damaged_key_file_is_named_with_the_line_and_never_quoted(write, format, text):
+    with pytest.raises(CredentialsError) as refused:
+        key_reader(format)(path := write(text))
+    assert refused.value.message == f"{path} is not valid {format.upper()}, at line 2"
 
 
 def test_a_no_break_space_in_a_script_gets_a_warning():

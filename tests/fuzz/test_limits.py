@@ -13,10 +13,13 @@ from anysky.catalog.listings import read_listings
 from anysky.client import certificates
 from anysky.client.ignore_patterns import IgnorePatterns
 from anysky.control import job_plans
+from anysky.control.managed import callbacks
 from anysky.errors import AnyskyError
 from anysky.gateway import exchange, http1
 from anysky.nodes import ssh_dial
+from anysky.planner import script_needs
 from anysky.providers.key_files import KeyFiles
+from anysky.providers.rest import paging, wire
 from anysky.server import app, reception
 from anysky.server.access import tokens
 from anysky.server.capacity import Capacity
@@ -37,6 +40,7 @@ from anysky.spec import (
 from anysky.spec.clouds.lambda_cloud import CLOUD
 from anysky.spec.task_file import parse_task_file
 from anysky.state.uploads import MAX_MANIFEST_BYTES
+from anysky.storage import log_stores
 
 UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 PLENTY = 2**60
@@ -60,6 +64,7 @@ FIGURES = {
     "Tasks in one submission": [managed.MAX_COPIES],
     "Workers": [pools.MAX_WORKERS],
     "Replicas": [service.MAX_REPLICAS],
+    "Lines of a script": [script_needs._MAX_LINES, script_needs._MAX_CHARACTERS],
     "Jobs running": [queue.SLOTS_PER_CPU, queue.FEWEST_SLOTS],
     "A hook's output": [release.MAX_HOOK_OUTPUT_BYTES],
     "What daemons print": [runner._MAX_DAEMON_OUTPUT_BYTES],
@@ -83,6 +88,9 @@ FIGURES = {
     ],
     "Tokens": [tokens._MOST_FOR_A_USER, secrets._MOST_FOR_A_USER],
     "A stored secret": [secrets._MOST_BYTES],
+    "A cloud's reply": [wire.MOST_REPLY_BYTES, paging._MOST_PAGES],
+    "A line of a log": [log_stores.MOST_LINE_BYTES],
+    "A [callback's]": [callbacks._KEPT_CHARACTERS],
     "A request's headers": [http1.MAX_HEAD_BYTES],
     "Requests that wait": [service.LoadBalancer().max_queued_requests],
     "A body that can": [exchange._REPEATABLE_BYTES],

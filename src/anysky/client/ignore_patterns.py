@@ -99,7 +99,8 @@ class IgnorePatterns:
 def _lines(content: bytes) -> list[bytes]:
     if (encoding := encoding_of(content)) != "utf-8":  # other bytes stay as they are, as in file names
         content = content.decode(encoding, "replace").encode()
-    lines = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
+    # Beside line feeds, a carriage return can be part of a name, as in macOS's `Icon\r`.
+    lines = content.removeprefix(codecs.BOM_UTF8).split(b"\n" if b"\n" in content else b"\r")
     return [_without_trailing_spaces(line.removesuffix(b"\r")) for line in lines]
 
 

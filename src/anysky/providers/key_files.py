@@ -14,6 +14,9 @@ from anysky.spec.yaml_documents import parse_foreign
 
 # `ini` is also for `name = value` lines under no section, as in a .env file. `plain` is the key alone.
 Format = Literal["ini", "json", "plain", "toml", "yaml"]
+# `document` keeps it after a bare value, since a pass phrase may look so. No key does.
+_COMMENT = re.compile(r"\s[#;].*")
+_QUOTED = re.compile(r"""(['"])(.*?)\1(?:\s+[#;].*)?""")
 
 
 def located(path: str, variables: Mapping[str, str]) -> str | None:
@@ -61,11 +64,11 @@ class KeyFiles:
         if (text := self.text(path)) is None:
             return None
         try:
-            found = _PARSERS[format](text) if text.strip() else {}
-        except (ValueError, TextError, RecursionError):
-            found = None
+            found, place = _PARSERS[format](text) if text.strip() else {}, ""
+        except (ValueError, TextError, RecursionError) as error:
+            found, place = None, f", at line {line}" if (line := _line_of(error)) else ""
         if not isinstance(found, dict):
-            raise self.fault(f"{path} is not valid {format.upper()}")
+            raise self.fault(f"{path} is not valid {format.upper()}{place}")
         return found
 
     def find(self, *sources: str | tuple[str, ...]) -> str | None:
@@ -79,6 +82,8 @@ class KeyFiles:
                 value = self.document(where, format)  # type: ignore[arg-type]
                 for field in fields or [""]:
                     value = value.get(field) if isinstance(value, dict) else None
+                if format == "ini" and isinstance(value, str):
+                    value = _COMMENT.sub("", value)
             if text := str(value).strip() if isinstance(value, str | int) else "":
                 if not (text.isascii() and text.isprintable()):
                     raise self.fault(f"the value in {where} has a line break or another odd character")
@@ -99,14 +104,22 @@ class KeyFiles:
         return CredentialsError(message, self._cloud.set_up)
 
 
+def _line_of(error: Exception) -> int | None:
+    if isinstance(error, TextError):
+        return error.place[0] if error.place else None
+    lines = re.findall(r"line (\d+),? column \d+", str(error))  # as json and tomllib say it
+    return int(lines[-1]) if lines else None
+
+
 def _parse_ini(text: str) -> dict[str, Any]:
     whole: dict[str, Any] = {}
     section = whole
     for line in map(str.strip, text.splitlines()):
-        if title := re.fullmatch(r"\[(.+)\]", line):
+        if title := re.fullmatch(r"\[(.+)\]", _COMMENT.sub("", line).rstrip()):
             section = whole[title[1].strip()] = {}
-        elif setting := re.fullmatch(r"(?:export\s+)?([\w.-]+)\s*[=:]\s*(['\"]?)(.*)\2", line):
-            section[setting[1].lower()] = setting[3]
+        elif setting := re.fullmatch(r"(?:export\s+)?([\w.-]+)\s*[=:]\s*(.*)", line):
+            quoted = _QUOTED.fullmatch(setting[2])
+            section[setting[1].lower()] = quoted[2] if quoted else setting[2]
     return whole
 
 

@@ -121,7 +121,7 @@ def _section(access: Access, path: str, profile: str) -> dict[str, str]:
     text = access.text_of(path)
     if path.endswith(".yaml"):
         return dict(re.findall(r"""(?m)^(\w+):[ \t]*["']?([^\s"']+)""", text))
-    parser = configparser.RawConfigParser(strict=False)
+    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
     try:
         parser.read_string(text)
     except configparser.Error as error:
