@@ -5,6 +5,7 @@ import datetime
 import secrets
 import zipfile
 from collections.abc import Iterator
+from importlib import resources
 from importlib.metadata import distribution
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,6 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-import anysky
 from anysky.api.team import TOKEN_PREFIX
 from anysky.home import ensure_home
 from anysky.version import __version__
@@ -85,7 +85,7 @@ def server_task(keys: Keys, infra: str, port: int, cpus: str, memory: str) -> It
 
 def pack_wheel(folder: Path) -> Path:
     """Of the very code that runs here, which may be in no registry."""
-    package = Path(anysky.__file__).parent
+    package = Path(str(resources.files("anysky")))
     own, about = distribution("anysky"), f"anysky-{__version__}.dist-info"
     files = {
         f"anysky/{path.relative_to(package).as_posix()}": path.read_bytes()
