@@ -1,7 +1,8 @@
-"""Measures anysky beside SkyPilot and the bare tools, and prints a Markdown table.
+"""Measures anysky beside SkyPilot, dstack and the bare tools, and prints a Markdown table.
 
-Needs what the vms test bed needs (tests/beds/README.md), and uv for SkyPilot. Exits with 1 if a subject
-could not be measured; a missed target is a result, not a failure.
+Writes the same to build/bench.json, and draws docs/performance.svg if the run has all of its figures. Needs
+what the test beds need (tests/beds/README.md), and uv for the peers. Exits with 1 if a subject could not be
+measured; a missed target is a result, not a failure.
 """
 
 import argparse
@@ -9,14 +10,16 @@ import contextlib
 import importlib
 import os
 import pkgutil
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
-from benchmarks import report, subjects
-from benchmarks.measuring import MeasurementError
+from benchmarks import chart, dstack, report, subjects
 from benchmarks.tools import PEER_SCRIPT, Anysky, SkyPilot
 from tests.beds import bed
 
@@ -41,37 +44,55 @@ LIMIT_SECONDS = 60 * 60
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", action="append", choices=SUBJECTS, help="measure this subject; repeatable")
-    parser.add_argument("--without-peer", action="store_true", help="leave SkyPilot out")
+    parser.add_argument("--without-peer", action="store_true", help="leave SkyPilot and dstack out")
     options = parser.parse_args()
     if not bed.inside_bed():
         # The bed has no network, so everything is downloaded first.
-        if not options.without_peer and subprocess.run([PEER_SCRIPT, "install"]).returncode:
-            sys.exit("SkyPilot could not be installed; --without-peer leaves it out.")
+        if not options.without_peer:
+            _install_peers()
         beds = Path(bed.__file__).with_name("vms")
         subprocess.run([beds.with_name("all"), "install"], check=True)
         os.execv(beds, [beds, "with", sys.executable, "-m", "benchmarks", *sys.argv[1:]])
 
-    load_before = os.getloadavg()[0]
+    machine, results = report.hardware(os.getloadavg()[0]), {}
     names = [name for name in SUBJECTS if name in (options.only or SUBJECTS)]
-    rows, measured = [], []
     try:
         with _tools(options.without_peer) as (ours, peer):
             for name in names:
                 print(f"Measuring {name}", file=sys.stderr)
+                began = time.monotonic()
                 try:
-                    rows += list(SUBJECTS[name].measure(ours, peer))
-                    measured.append(name)
-                except MeasurementError as error:
-                    print(error, file=sys.stderr)
+                    rows = list(SUBJECTS[name].measure(ours, peer))
+                except Exception:  # noqa: BLE001 (the other subjects are still worth their time)
+                    traceback.print_exc()
+                else:
+                    results[name] = time.monotonic() - began, rows
+                    report.save(machine, results)
     finally:
-        print(f"{report.table(rows)}\n\n{report.hardware(load_before)}")
-        print(
-            f"Unless stated, a time is the median of {Anysky.RUNS} warm runs (SkyPilot: {SkyPilot.RUNS}).\n"
-        )
-        for name in names:
-            method = " ".join(SUBJECTS[name].__doc__.split()) if name in measured else "**not measured.**"
-            print(f"- `{name}`: {method}")
-    sys.exit(measured != names)
+        _print(machine, names, results)
+    if results and chart.draw():
+        print(f"Drew {chart.CHART}", file=sys.stderr)
+    sys.exit(list(results) != names)
+
+
+def _install_peers():
+    if not shutil.which("uv"):
+        sys.exit("uv is needed to install SkyPilot and dstack; --without-peer leaves them out.")
+    try:
+        subprocess.run([PEER_SCRIPT, "install"], check=True)
+        dstack.install()
+    except subprocess.CalledProcessError:
+        sys.exit("SkyPilot or dstack could not be installed; --without-peer leaves them out.")
+
+
+def _print(machine, names, results):
+    print(f"{report.table(row for _, rows in results.values() for row in rows)}\n\n{machine}")
+    print(f"Unless stated, a time is the median of {Anysky.RUNS} warm runs (peers: {SkyPilot.RUNS}).\n")
+    for name in names:
+        if name in results:
+            print(f"- `{name}` ({results[name][0]:.0f} s): {' '.join(SUBJECTS[name].__doc__.split())}")
+        else:
+            print(f"- `{name}`: **not measured.**")
 
 
 @contextlib.contextmanager

@@ -1,14 +1,16 @@
-"""The table of results."""
+"""The results, as a table and as data."""
 
+import json
 import os
 import platform
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import psutil
 
 PEER = "SkyPilot 0.14.1"
+RESULTS = Path(__file__).parents[1] / "build" / "bench.json"
 
 
 @dataclass
@@ -40,9 +42,23 @@ class Row:
         return self.name, self._figure(self.ours), other, ratio, target, result
 
     def _figure(self, value):
-        if self.unit == "s":
-            return f"{value * 1000:.0f} ms" if value < 1 else f"{value:.2f} s"
-        return f"{value:,.1f} {self.unit}"
+        return figure(value, self.unit)
+
+
+def figure(value, unit):
+    if unit == "s":
+        return f"{value * 1000:.0f} ms" if value < 1 else f"{value:.2f} s"
+    return f"{value:,.1f} {unit}"
+
+
+def save(machine, results):
+    """`results` has each subject's seconds and rows."""
+    subjects = {
+        name: {"seconds": round(seconds), "rows": list(map(asdict, rows))}
+        for name, (seconds, rows) in results.items()
+    }
+    RESULTS.parent.mkdir(exist_ok=True)
+    RESULTS.write_text(json.dumps({"machine": machine, "subjects": subjects}, indent=1))
 
 
 def table(rows):

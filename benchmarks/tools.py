@@ -61,6 +61,12 @@ class Anysky:
             self.launch_on_new_host()
         return self._host
 
+    def start_server(self):
+        return self("api", "start").seconds
+
+    def stop_server(self):
+        self("api", "stop")
+
     @cached_property
     def server_pid(self):
         return json.loads(self("api", "info", "-o", "json", stderr=None).text)["server"]["pid"]
@@ -111,11 +117,20 @@ class SkyPilot:
         return int(self._script("up"))
 
     @cached_property
-    def _sky(self):
+    def _unchecked_sky(self):
         self._script("up")
-        sky = [*self._script("entry").splitlines(), "sky"]
-        run([*sky, "check", "aws"], expect="AWS: enabled")
-        return sky
+        return [*self._script("entry").splitlines(), "sky"]
+
+    @cached_property
+    def _sky(self):
+        run([*self._unchecked_sky, "check", "aws"], expect="AWS: enabled")
+        return self._unchecked_sky
+
+    def start_server(self):
+        return run([*self._unchecked_sky, "api", "start"], expect="server started").seconds
+
+    def stop_server(self):
+        self("api", "stop", expect="stopped")
 
     @cached_property
     def _launch(self):

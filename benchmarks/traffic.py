@@ -89,7 +89,7 @@ def figures(port, processes, crowded_seconds=SECONDS):
         text = _wrk(port, 64, crowded_seconds)
         cpu = (cpu_seconds() - before) * 1e6 / int(re.search(r"(\d+) requests in", text)[1])
         await_answer(port)  # behind the requests that wrk left unfinished
-        median, unit = re.search(r"50%\s+([\d.]+)(\w+)", _wrk(port, 1, SECONDS)).groups()
+        median, unit = re.search(r"50%\s+([\d.]+)(\w+)", _wrk(port, 1, 1)).groups()
         rate = float(re.search(r"Requests/sec:\s+(\S+)", text)[1])
         rounds.append((rate, cpu, float(median) * _MICROSECONDS[unit]))
     return Figures(*map(statistics.median, zip(*rounds, strict=True)))

@@ -1,8 +1,8 @@
 """wrk on one thread, against two nginx replicas that answer two bytes, all on loopback and sharing the cores.
 Each figure is the median of 3 runs of 3 seconds, in which no request may fail. The added time is the median
-with one connection, less that of asking a replica itself. The tunnel leads to a node of `local`, so it pays
-for the agent but not for SSH or a network, and its CPU time leaves the agent out. SkyPilot's balancer runs by
-itself in its sandbox, with a fixed list of replicas, and for 15 seconds at 64 connections."""
+of a second on one connection, less that of asking a replica itself. The tunnel leads to a node of `local`, so
+it pays for the agent but not for SSH or a network, and its CPU time leaves the agent out. SkyPilot's balancer
+runs by itself in its sandbox, with a fixed list of replicas, and for 15 seconds at 64 connections."""
 
 import asyncio
 import contextlib
