@@ -25,6 +25,7 @@ from anysky.server.access.identifying import Claim
 from anysky.server.access.visitors import Need, Visitor
 from anysky.server.routing import Route, json_response
 from anysky.server.services import Services
+from anysky.server.turnstile import Turnstile
 from anysky.state import audit, users
 from anysky.version import __version__
 
@@ -41,6 +42,7 @@ class Reception:
         self._premises = services.premises
         self._database = services.world.database
         self._build = protocol.build()
+        self._turnstile = Turnstile()
 
     async def receive(
         self, route: Route, request: web.Request, claim_of: Callable[[web.Request], Claim]
@@ -123,7 +125,10 @@ class Reception:
     async def _turn(self, route: Route, claim: Claim, visitor: Visitor) -> AsyncIterator[None]:
         premises, traffic = self._premises, self._premises.traffic
         if not route.is_stream:
-            async with premises.turns if visitor.is_remote else contextlib.nullcontext():
+            async with (
+                self._turnstile.turn() if route.does or route.plans else contextlib.nullcontext(),
+                premises.turns if visitor.is_remote else contextlib.nullcontext(),
+            ):
                 yield
             return
         if visitor.is_remote and traffic.open_streams >= premises.capacity.streams:
