@@ -6,7 +6,7 @@ from anysky.agent.changes import Changes
 from anysky.agent.commands import check_command
 from anysky.agent.head import AWAITED_JOB_SECONDS
 from anysky.agent.link import Refusal
-from anysky.agent.release import HEAD_START_SECONDS, SERVER_PATIENCE_SECONDS
+from anysky.agent.release import CLOCK_TOLERANCE_SECONDS, HEAD_START_SECONDS, SERVER_PATIENCE_SECONDS
 from tests.simulation.jobs import Queue
 
 
@@ -23,6 +23,7 @@ class Agent:
         self._is_reacting = False
         self._idle_since = self._awaited_until = 0.0
         self._was_busy = False
+        self._server_is_ahead = 0.0
         self.is_running = False
         self.epoch = 0
         self.settings = None
@@ -94,6 +95,8 @@ class Agent:
     async def configure(self, _stream, arguments):
         before, settings = self.settings, arguments["settings"]
         self.settings = settings
+        ahead = arguments["now"] - self._stage.now()
+        self._server_is_ahead = ahead if abs(ahead) > CLOCK_TOLERANCE_SECONDS else 0
         if self.release is not None and self.release["generation"] != settings["generation"]:
             self.release = None
         if before is None or any(before[key] != settings[key] for key in ("autostop", "generation")):
@@ -233,9 +236,8 @@ class Agent:
 
     def _watch_deadline(self):
         deadline = self.settings["deadline"] if self.release is None else None
-        self._set_alarm(
-            "deadline", deadline and deadline["at"] + HEAD_START_SECONDS * bool(self.settings["rank"])
-        )
+        delay = HEAD_START_SECONDS * bool(self.settings["rank"]) - self._server_is_ahead
+        self._set_alarm("deadline", deadline and deadline["at"] + delay)
 
     def _watch_for_abandonment(self):
         head = self.members[0]

@@ -10,7 +10,8 @@ from random import Random
 from unittest import mock
 
 from anysky.spec.config import Config
-from anysky.state import leases
+from anysky.state import clusters, leases
+from anysky.state.clock import SteadyClock
 from anysky.state.vault import Vault
 from tests.simulation.cloud import Cloud
 from tests.simulation.driver import ALPHA, BETA, GAMMA, driver_for
@@ -68,6 +69,7 @@ class Simulation:
         self.calls_made = []  # cancels of jobs, and calls about pools and services with their names
         self.pools_wanted = {}  # by name, the last of those calls that the server stored
         self.user = User(self, "ada")
+        self.clock_error = 0  # how far ahead of the true time the server's computer is
         self.server = None  # the one that users talk to
         self.watchers = [watcher(self) for watcher in WATCHERS if is_watched]
         self._servers_started = 0
@@ -105,6 +107,8 @@ class Simulation:
 
     def start_server(self, is_alone=True):
         self._servers_started += 1
+        self.database.clock = SteadyClock(lambda: self.stage.now() + self.clock_error, self.stage.now)
+        self.database.clock.resume_after(self.database.read(clusters.last_moment_of_groups))
         self.server = Server(self, f"server-{self._servers_started}", is_alone)
         self._server_started.set()
         return self.server

@@ -29,6 +29,7 @@ class Process:
         self.is_running = True
         self.is_dead = False
         self.steps = 0
+        self.slept = 0.0
 
     def spawn(self, coroutine):
         return self._loop.create_task(coroutine, context=self.new_context())
@@ -43,6 +44,12 @@ class Process:
 
     def freeze(self):
         self.is_running = False
+
+    def sleep(self, seconds):
+        """Frozen, and its timers with it, for the `seconds` until the caller thaws it."""
+        self.freeze()
+        self.slept += seconds
+        self._loop.postpone(self, seconds)
 
     def thaw(self):
         self.is_running = True
@@ -173,7 +180,18 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self._timers.clear()
 
     def time(self):
+        process = _PROCESS.get()
+        return self._time - process.slept if process else self._time
+
+    def true_time(self):
         return self._time
+
+    def postpone(self, process, seconds):
+        self._timers[:] = [
+            (when + seconds * (handle.context.get(_PROCESS) is process), number, handle)
+            for when, number, handle in self._timers
+        ]
+        heapq.heapify(self._timers)
 
     def call_soon(self, callback, *arguments, context=None):
         handle = _Handle(callback, arguments, context)
@@ -181,10 +199,12 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return handle
 
     def call_later(self, delay, callback, *arguments, context=None):
-        return self.call_at(self._time + delay, callback, *arguments, context=context)
+        return self._set_timer(self._time + delay, _Handle(callback, arguments, context))
 
     def call_at(self, when, callback, *arguments, context=None):
-        handle = _Handle(callback, arguments, context)
+        return self._set_timer(when + (self._time - self.time()), _Handle(callback, arguments, context))
+
+    def _set_timer(self, when, handle):
         heapq.heappush(self._timers, (when, next(self.numbers), handle))
         return handle
 

@@ -43,7 +43,7 @@ class Server:
             blobs=sim.blobs,
             uploads=Uploads(sim.blobs),
             providers=Providers(Context(_NOWHERE, notebook, None), loaders),
-            now=stage.now,
+            now=sim.database.clock,
             random=Random(stage.random.getrandbits(64)),
             open_link=open_quiet_link,
             gateway=Handle(sim.gateway, self.process),
@@ -91,6 +91,13 @@ class Server:
         self.process.freeze()
         for connection in self._connections():
             connection.reconsider()
+
+    async def sleep(self, seconds):
+        """As when a laptop's lid is shut."""
+        self.freeze()
+        self.process.sleep(seconds)
+        await asyncio.sleep(seconds)
+        self.thaw()
 
     def thaw(self):
         self._stage.note(self.name, "thaws")

@@ -20,11 +20,12 @@ class Stage:
         self.connections = {}  # as an ordered set
         self.progress = Counter()  # by task, the seconds of work in its checkpoint
         self._epoch = epoch
+        self._time = getattr(loop, "true_time", loop.time)
         self._outside = contextvars.Context()
         self._listeners = defaultdict(list)
 
     def now(self):
-        return self._epoch + self.loop.time()
+        return self._epoch + self._time()
 
     def later(self, seconds, action, *arguments):
         """Outside every server, so that it happens even if the one that caused it is dead by then."""
@@ -36,7 +37,7 @@ class Stage:
 
     def note(self, who, text):
         if self.is_traced:
-            self.trace.append((self.loop.time(), who, text))
+            self.trace.append((self._time(), who, text))
 
     def count(self, what):
         self.tally[what] += 1

@@ -28,7 +28,7 @@ _RECORD = "release.json"
 HEAD_START_SECONDS = 60
 _CLOCK = "clock.json"
 _CLOCK_CHECK_SECONDS = 60
-_CLOCK_TOLERANCE_SECONDS = 20
+CLOCK_TOLERANCE_SECONDS = 20
 MAX_HOOK_OUTPUT_BYTES = 256 * 1024
 # How long an attached server gets to stop the node, before the node does it itself.
 SERVER_PATIENCE_SECONDS = 120
@@ -53,8 +53,8 @@ class Release:
     def set_clock(self, server_time: float) -> None:
         """Money is counted by the server's clock. A small difference may be only the message's delay."""
         ahead = server_time - time.time()
-        ahead = ahead if abs(ahead) > _CLOCK_TOLERANCE_SECONDS else 0.0
-        if abs(ahead - self._server_is_ahead) > _CLOCK_TOLERANCE_SECONDS / 2:
+        ahead = ahead if abs(ahead) > CLOCK_TOLERANCE_SECONDS else 0.0
+        if abs(ahead - self._server_is_ahead) > CLOCK_TOLERANCE_SECONDS / 2:
             self._server_is_ahead = ahead
             with contextlib.suppress(OSError):
                 folder.write_json(_CLOCK, ahead)

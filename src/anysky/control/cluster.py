@@ -74,6 +74,14 @@ class ClusterReconciler:
         for each in self.links.by_rank.values():
             each.try_again_now()
 
+    def start_afresh(self, cause: str) -> None:
+        """Its links may look alive and be long dead."""
+        for each in self.links.by_rank.values():
+            if each.link:
+                each.link.close(cause)
+        self.look_again()
+        self._wake()
+
     def _hear_news(self) -> None:
         self._must_look, self.is_current = True, False
         self._wake()

@@ -46,7 +46,7 @@ async def choose_place(
     leftovers = [group for group in earlier if group.state == "deleting" and group.creation == "accepted"]
     if len(leftovers) >= _MOST_LEFTOVERS:
         return await lease.run(lambda tx: _await_leftovers(tx, cluster, search, leftovers)), None
-    if search.resume_at > world.now():
+    if 0 < search.resume_at - world.now() < 2 * RETRY_SECONDS:  # or the clock was set back
         return search.resume_at - world.now(), None
     if search.position >= len(search.offers):
         await lease.run(lambda tx: _end_round(tx, cluster, search))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -96,7 +97,7 @@ class MountKeeper:
                     failures[index] = 0
                     del due[index]
                     if expires_at is not None:
-                        due[index] = now() + max(1.0, (expires_at - now()) / 3)
+                        due[index] = now() + max(1.0, (expires_at - time.time()) / 3)
                 if not self.has_tried:
                     self.has_tried = True
                     self._wake()

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -32,9 +34,12 @@ from anysky.state.database import Transaction
 from anysky.state.leases import Lease
 from anysky.state.managed_rows import key_of
 
-# Just after a start the rows may be hours old, so readers wait this long for the nodes' news.
+log = logging.getLogger(__name__)
+
+# Just after a start or a sleep the rows may be hours old, so readers wait this long for the nodes' news.
 _CATCH_UP_SECONDS = 4.0
 _REFRESH_SECONDS = 30.0
+_SHORTEST_SLEEP_SECONDS = 30.0
 _REVIEW_PAUSE_SECONDS = 0.5
 _REVIEW_PAUSE_PER_CLUSTER = 0.002  # a review may read every cluster, and must leave time for other work
 _FRESH_TOMBSTONE_SECONDS = 3600.0
@@ -75,6 +80,8 @@ class ControlPlane:
         self._answer("hurry", self._clusters, self._hurry_here)
         self._answer("refresh", self._clusters, lambda key: self._refresh_here([key]))
         self._answer("step", self._services, lambda key: self._step_service_here(key, _REFRESH_SECONDS))
+        self._rounds.before_each.append(self._notice_sleep)
+        self._lead = math.inf  # of the time of day over the timers' clock
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -151,6 +158,7 @@ class ControlPlane:
             self._hurry_here(cluster_id)
 
     async def caught_up(self) -> None:
+        self._notice_sleep()
         await asyncio.shield(self._tasks[0])
 
     async def refresh(self, cluster_ids: Sequence[str]) -> None:
@@ -211,6 +219,21 @@ class ControlPlane:
 
     def _answer(self, verb: str, queue: WorkQueue[R], act: Callable[[str], Awaitable[None] | None]) -> None:
         self._colleagues.answer(verb, lambda key, _: act(key) if queue.has(key) else None)
+
+    def _notice_sleep(self) -> None:
+        """Timers stand still while the computer sleeps. A clock that is set forward looks the same."""
+        before, self._lead = self._lead, self.world.now() - asyncio.get_running_loop().time()
+        if (slept := self._lead - before) < _SHORTEST_SLEEP_SECONDS:
+            return
+        log.info("this computer slept for %.0f s, or its clock was set forward", slept)
+        for reconciler in self._clusters.reconcilers.values():
+            reconciler.start_afresh("this computer slept")
+        self._rounds.catch_up()
+        self._tasks[0] = asyncio.create_task(self._catch_up_after_sleep())
+
+    async def _catch_up_after_sleep(self) -> None:
+        await self.settle(self.held_clusters, _CATCH_UP_SECONDS)
+        self._warden.wake_unless_elsewhere(BUDGET)
 
     def _hurry_here(self, cluster_id: str) -> None:
         if reconciler := self._clusters.reconcilers.get(cluster_id):

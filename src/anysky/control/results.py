@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
@@ -112,7 +113,7 @@ class Results:
                     expires_at, failures = await self._grant(machines, head), 0
                     if expires_at is None:
                         return
-                    due = now() + max(1.0, (expires_at - now()) / 3)
+                    due = now() + max(1.0, (expires_at - time.time()) / 3)
                 except (AnyskyError, Refusal) as error:
                     failures += 1
                     due = now() + backoff(failures, first=5, longest=600)

@@ -47,8 +47,9 @@ class Rounds:
         self._is_due = asyncio.Event()
         self._has_missed_news = False
         self.on_handover: list[Callable[[], None]] = []  # called when another server's leases are free
+        self.before_each: list[Callable[[], None]] = []
         world.database.subscribe(leases.SERVERS, self._is_due.set)
-        world.database.subscribe(MISSED_NEWS, self._catch_up)
+        world.database.subscribe(MISSED_NEWS, self.catch_up)
 
     async def keep_making(self) -> None:
         beating = asyncio.create_task(self._beat())
@@ -57,6 +58,8 @@ class Rounds:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._pause):
                         await self._is_due.wait()
+                for listener in self.before_each:
+                    listener()
                 self._is_due.clear()
                 try:
                     await self.make_one()
@@ -86,6 +89,11 @@ class Rounds:
         await self._wake_volumes(also_those_under_way=False)
         return list(found.clusters)
 
+    def catch_up(self) -> None:
+        """Has every object stepped."""
+        self._has_missed_news = True
+        self._is_due.set()
+
     async def watch_volumes(self) -> None:
         with self._world.database.following(volumes.CHANGES) as changed:
             while True:
@@ -111,7 +119,8 @@ class Rounds:
 
         if not world.database.is_shared:
             found, self._last_at = await world.database.run(beat_and_look)
-            return found, found.has_company
+            is_unsure, self._has_missed_news = found.has_company or self._has_missed_news, False
+            return found, is_unsure
         await world.database.apart(self._note_life)
         found, self._last_at = await world.database.view(look)
         self._colleagues.elsewhere = found.elsewhere
@@ -131,10 +140,6 @@ class Rounds:
 
     def _note_life(self, tx: Transaction) -> None:
         leases.heartbeat(tx, self._world.server_id, self._world.lease_seconds)
-
-    def _catch_up(self) -> None:
-        self._has_missed_news = True
-        self._is_due.set()
 
     def _has_its_turn(self, key: str) -> bool:
         return len(self._company) > 1 and (zlib.crc32(key.encode()) + self._count) % _ROUNDS_A_LAP == 0

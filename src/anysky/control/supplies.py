@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 from collections.abc import Awaitable, Callable
 
 from anysky.agent.link import Link, LinkBroken, Refusal
@@ -109,7 +110,7 @@ class Supplies:
             grant = await mounts.grant_to(self._machines, mount)
         except AnyskyError as error:
             raise Refusal("no_grant", f"cannot {what}: {error.one_line.rstrip('.')}") from error
-        granted_at = self._world.now()
+        granted_at = time.time()  # the store's clock judges a grant, and the server's may be ahead
         try:
             await self._everywhere(
                 what,
@@ -118,7 +119,7 @@ class Supplies:
                 ),
             )
         except Refusal:
-            if not granted_at < (grant.expires_at or 0) <= self._world.now():
+            if not granted_at < (grant.expires_at or 0) <= time.time():
                 raise
             await self._attach(
                 what, mount, progress

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import random
-import time
 import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -118,7 +117,7 @@ async def running_services(home: Path, is_team: bool) -> AsyncIterator[Services]
             blobs=blobs,
             uploads=Uploads(blobs),
             providers=Providers(Context(home, notebook, ssh)),
-            now=time.time,
+            now=database.clock,
             random=random.SystemRandom(),
             open_link=open_link,
             gateway=gateway,

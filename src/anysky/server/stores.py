@@ -11,9 +11,10 @@ from anysky.api.caller_variables import caller_variables
 from anysky.errors import AnyskyError
 from anysky.server.capacity import Capacity
 from anysky.spec.config import Config
-from anysky.state import opening
+from anysky.state import clusters, opening
 from anysky.state.blobs import Blobs, FolderBlobs
 from anysky.state.bucket_blobs import BucketBlobs
+from anysky.state.clock import SteadyClock
 from anysky.state.database import Database
 from anysky.state.vault import Vault, key_path
 from anysky.storage.access import Access
@@ -38,7 +39,9 @@ def opened(home: Path, config: Config) -> contextlib.AbstractAsyncContextManager
 
 @contextlib.asynccontextmanager
 async def in_folder(home: Path) -> AsyncIterator[Stores]:
-    with contextlib.closing(opening.open_file(home / opening.DATABASE_FILE)) as database:
+    clock = SteadyClock()
+    with contextlib.closing(opening.open_file(home / opening.DATABASE_FILE, clock)) as database:
+        clock.resume_after(await database.run(clusters.last_moment_of_groups))
         vault = await database.run(lambda tx: opening.open_vault(tx, key_path(home)))
         yield Stores(database, vault, FolderBlobs(home))
 

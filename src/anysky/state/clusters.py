@@ -164,6 +164,13 @@ def groups_unheard_since(tx: Transaction, moment: float) -> list[Group]:
     return tx.rows(Group, _UNHEARD, moment=moment)
 
 
+def last_moment_of_groups(tx: Transaction) -> float:
+    """The latest that is stored with any group that has not gone."""
+    moments = map(sa.func.max, (groups.c.changed_at, groups.c.powered_at, groups.c.heard_at))
+    (latest,) = tx.connection.execute(sa.select(*moments).where(groups.c.state != "gone"))
+    return max(filter(None, latest), default=0.0)
+
+
 def note_heard(tx: Transaction, cluster_ids: list[str]) -> None:
     # So spelled, the state cannot draw SQLite off the index of clusters.
     is_running = groups.c.state.concat("") == "running"

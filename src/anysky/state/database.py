@@ -83,7 +83,8 @@ class Database(ABC):
     # Whether other servers may be at work on it, and hear of our commits as we do of theirs.
     is_shared = False
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock = clock
         self._followers: dict[str, list[Callable[[], None]]] = {}
         self._scope = EVERYTHING
         self.on_asked: list[Callable[[str], None]] = []

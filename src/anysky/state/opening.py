@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,10 +31,10 @@ def shared_url(config: Config) -> str | None:
     return url
 
 
-def open_file(path: Path) -> SqliteDatabase:
+def open_file(path: Path, clock: Callable[[], float] = time.time) -> SqliteDatabase:
     Reserve(path.parent).release_if_tight()
     try:
-        return SqliteDatabase.open(path, time.time)
+        return SqliteDatabase.open(path, clock)
     except sa.exc.DBAPIError as error:
         fault = file_faults.fault_in(path, error.orig)
         raise fault or AnyskyError(f"Cannot open the database {path}: {error.orig}.") from error

@@ -45,13 +45,12 @@ class PostgresDatabase(Database):
     is_shared = True
 
     def __init__(self, url: str, clock: Callable[[], float], readers: int = 2) -> None:
-        super().__init__()
+        super().__init__(clock)
         try:
             self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
         except psycopg.Error:
             hint = "Write postgresql://USER:PASSWORD@HOST/NAME."
             raise InvalidInputError("The config's `db` is not a PostgreSQL URL.", hint) from None
-        self._clock = clock
         self._sender = uuid.uuid4().hex[:12]
         self._engine = sa.create_engine(
             "postgresql+psycopg://", creator=self._connect, pool_size=2 * readers + 1, **ENGINE_OPTIONS
@@ -97,7 +96,7 @@ class PostgresDatabase(Database):
 
         def transact() -> T:
             with self._reaching(), self._begun(opening) as connection:
-                transaction = Transaction(connection, self._clock())
+                transaction = Transaction(connection, self.clock())
                 result = work(transaction)
                 self._notify(transaction, transaction.touched)
                 connection.commit()

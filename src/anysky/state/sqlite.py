@@ -26,10 +26,9 @@ class SqliteDatabase(Database):
     """Without an executor, transactions run on the event loop, which makes a simulation repeatable."""
 
     def __init__(self, engine: sa.Engine, clock: Callable[[], float], executor: Executor | None) -> None:
-        super().__init__()
+        super().__init__(clock)
         self._engine = engine
         self._connection = engine.connect()
-        self._clock = clock
         self._executor = executor
         self._reader: SqliteDatabase | None = None
         self._path = Path(engine.url.database or "")
@@ -77,7 +76,7 @@ class SqliteDatabase(Database):
     def _transact(self, work: Work[T], announce: Callable[[str], None]) -> T:
         try:
             with self._connection.begin():
-                transaction = Transaction(self._connection, self._clock())
+                transaction = Transaction(self._connection, self.clock())
                 result = work(transaction)
         except sa.exc.DBAPIError as error:
             if fault := self._explain(error.orig):
