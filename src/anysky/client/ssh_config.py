@@ -13,8 +13,11 @@ from anysky.client.connection import get, path
 from anysky.errors import AnyskyError
 from anysky.home import home_path
 from anysky.spec.pools import load_node_pools
+from anysky.whole_files import write_whole
 
 _INCLUDE = re.compile(rf'{re.escape(SSH_INCLUDE_MARK)}\r?\nInclude "(.*)"\r?\n')
+# In an Include they would be a pattern, or make ssh refuse the user's whole config.
+_UNQUOTABLE = re.compile(r'["\\\r\n*?[]|\$\{')
 _INCLUDE_LINE = re.compile(r"^[ \t]*include[ \t=]+(.*)$", re.IGNORECASE | re.MULTILINE)
 _HOST_LINE = re.compile(r"^[ \t]*host[ \t=]+(.*)$", re.IGNORECASE | re.MULTILINE)
 
@@ -25,6 +28,8 @@ def refresh() -> dict[str, str]:
     own_file, user_file = home_path() / "ssh" / "config", Path(os.path.expanduser("~/.ssh/config"))
     if not access.clusters and not own_file.exists():
         return {}
+    if odd := _UNQUOTABLE.search(own_file.as_posix()):
+        return dict.fromkeys(access.clusters, f"ssh cannot read a path with {odd[0]!r}, as ANYSKY_HOME has")
     try:
         user_text = user_file.read_bytes().decode(errors="surrogateescape") if user_file.exists() else ""
         taken = _own_hosts(_INCLUDE.sub("", user_text), user_file.parent) if access.clusters else set()
@@ -84,7 +89,4 @@ def _write(file: Path, text: str) -> None:
     if file.exists() and file.read_bytes() == content:
         return
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
-    draft.touch(mode=file.stat().st_mode & 0o777 if file.exists() else 0o600)
-    draft.write_bytes(content)
-    draft.replace(file)
+    write_whole(file, content, 0o600)

@@ -34,6 +34,7 @@ def remember(tx: Transaction, place: str, cause: str) -> None:
 
 
 def younger_than(tx: Transaction, seconds: float) -> dict[str, str]:
-    recent = shortages.c.expires_at > tx.now + MEMORY_SECONDS - seconds
+    newest = tx.now + MEMORY_SECONDS  # any that is later dates from before the clock was set back
+    recent = (shortages.c.expires_at > newest - seconds) & (shortages.c.expires_at <= newest)
     rows = tx.connection.execute(sa.select(shortages).where(recent))
     return {row.place: row.cause for row in rows}
