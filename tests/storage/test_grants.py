@@ -87,14 +87,15 @@ def test_the_servers_own_environment_is_not_used(monkeypatch, tmp_path):
 
 def test_r2s_temporary_key_is_a_signed_claim_to_the_path(tmp_path):
     (tmp_path / ".cloudflare").mkdir()
-    text = "\ufeff[r2]\r\nAWS_ACCESS_KEY_ID = parent\r\naws_secret_access_key = lasting\r\n"
+    secret = "5e" * 32
+    text = f"\ufeff[r2]\r\nAWS_ACCESS_KEY_ID = parent\r\naws_secret_access_key = {secret}\r\n"
     (tmp_path / ".cloudflare/r2.credentials").write_bytes(text.encode())
     (tmp_path / ".cloudflare/accountid").write_text("abc123\n")
     backend = grant("r2://data/train", {"HOME": str(tmp_path)}, read_only=True).backend
     assert backend["endpoint"] == "https://abc123.r2.cloudflarestorage.com"
     token = base64.b64decode(backend["session_token"]).decode().removeprefix("jwt/")
     text, _, signature = token.rpartition(".")
-    assert decoded(signature) == hmac.digest(b"lasting", text.encode(), "sha256")
+    assert decoded(signature) == hmac.digest(secret.encode(), text.encode(), "sha256")
     assert backend["secret_access_key"] == hashlib.sha256(token.encode()).hexdigest()
     claims = json.loads(decoded(text.split(".")[1]))
     assert claims.pop("exp") - claims.pop("iat") == 7 * 86400
@@ -109,7 +110,7 @@ def test_r2s_temporary_key_is_a_signed_claim_to_the_path(tmp_path):
 
 
 def test_a_google_key_becomes_a_token_for_the_path(fake, tmp_path):
-    key = rsa.generate_private_key(65537, 1024)
+    key = rsa.generate_private_key(65537, 2048)
     pem = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )

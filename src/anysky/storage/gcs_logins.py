@@ -8,7 +8,6 @@ import msgspec
 from anysky.api.buckets import BucketMount
 from anysky.storage.access import Access, query_string
 from anysky.storage.bucket import CannotScope, NoCredentials, Refused
-from anysky.storage.s3_grants import unpadded, unsigned_jwt
 
 _TOKEN_URL = "https://oauth2.googleapis.com/token"
 _EXCHANGE_URL = "https://sts.googleapis.com/v1/token"
@@ -89,8 +88,9 @@ class GoogleLogin:
         return Token(said.decode().strip())
 
     def _assertion(self, url: str) -> str:
-        from cryptography.hazmat.primitives import hashes, serialization
-        from cryptography.hazmat.primitives.asymmetric import padding
+        import jwt
+        from cryptography.hazmat.primitives import serialization
+        from cryptography.hazmat.primitives.asymmetric import rsa
 
         now, scope = int(time.time()), "https://www.googleapis.com/auth/cloud-platform"
         claims = {
@@ -100,9 +100,10 @@ class GoogleLogin:
             "iat": now,
             "exp": now + 3600,
         }
-        key: Any = serialization.load_pem_private_key(self.fields["private_key"].encode(), None)
-        text = unsigned_jwt("RS256", claims)
-        return (text + b"." + unpadded(key.sign(text, padding.PKCS1v15(), hashes.SHA256()))).decode()
+        key = serialization.load_pem_private_key(self.fields["private_key"].encode(), None)
+        if not isinstance(key, rsa.RSAPrivateKey):
+            raise TypeError("not an RSA key")
+        return jwt.encode(claims, key, "RS256")
 
     async def _post(self, url: str, **form: str) -> Token:
         headers = {"content-type": "application/x-www-form-urlencoded"}

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import hmac
 import re
 import time
 from datetime import datetime
@@ -110,6 +109,8 @@ async def _from_sts(
 
 def _signed_here(login: S3Login, key: Key, mount: BucketMount) -> tuple[Key, float]:
     """R2 takes, as a temporary key, a JWT that is signed with the secret of a lasting one."""
+    import jwt
+
     now, path = int(time.time()), mount.location.path
     claims: dict[str, object] = {
         "bucket": mount.location.bucket,
@@ -123,17 +124,6 @@ def _signed_here(login: S3Login, key: Key, mount: BucketMount) -> tuple[Key, flo
     if path:
         prefixes, files = ([], [path]) if mount.is_one_file else ([f"{path}/"], [])
         claims["paths"] = {"prefixPaths": prefixes, "objectPaths": files}
-    text = unsigned_jwt("HS256", claims)
-    token = text + b"." + unpadded(hmac.digest(key.secret.encode(), text, "sha256"))
+    token = jwt.encode(claims, key.secret, "HS256").encode()
     session = base64.b64encode(b"jwt/" + token).decode()
     return Key(key.id, hashlib.sha256(token).hexdigest(), session), now + _R2_SECONDS
-
-
-def unsigned_jwt(algorithm: str, claims: dict[str, object]) -> bytes:
-    return b".".join(
-        unpadded(msgspec.json.encode(each)) for each in ({"alg": algorithm, "typ": "JWT"}, claims)
-    )
-
-
-def unpadded(data: bytes) -> bytes:
-    return base64.urlsafe_b64encode(data).rstrip(b"=")

@@ -1,14 +1,13 @@
 """Nebius credentials, from where its command-line tool, its SDK and SkyPilot keep them."""
 
-import base64
-import json
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
+import jwt
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from anysky.providers.errors import CredentialsError, NotSetUp
 from anysky.providers.key_files import KeyFiles, not_set_up
@@ -35,10 +34,8 @@ class ServiceAccount:
         if not isinstance(key, rsa.RSAPrivateKey):
             raise CredentialsError(f"the key of {self.id} is not an RSA private key in PEM", CLOUD.set_up)
         now = int(time.time())
-        header = {"alg": "RS256", "kid": self.key_id, "typ": "JWT"}
         claims = {"iss": self.id, "sub": self.id, "aud": _AUDIENCE, "iat": now, "exp": now + _CLAIM_SECONDS}
-        signed = ".".join(_encoded(json.dumps(part).encode()) for part in (header, claims))
-        return f"{signed}.{_encoded(key.sign(signed.encode(), padding.PKCS1v15(), hashes.SHA256()))}"
+        return jwt.encode(claims, key, "RS256", headers={"kid": self.key_id})
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,3 @@ def _service_account(files: KeyFiles, path: str) -> ServiceAccount:
     if not all(isinstance(each, str) and each for each in fields):
         raise files.fault(f"{path} does not hold a service account's key")
     return ServiceAccount(*map(str, fields))
-
-
-def _encoded(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
