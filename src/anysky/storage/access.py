@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 from xml.etree import ElementTree
 
 import aiohttp
@@ -20,6 +19,7 @@ import msgspec
 from yarl import URL
 
 from anysky.errors import AnyskyError
+from anysky.proxies import proxy_for
 from anysky.spec.config import Config
 from anysky.spec.text import decoded
 from anysky.storage.bucket import Data, Missing, NoCredentials, Refused, Unanswered
@@ -138,7 +138,7 @@ class Access:
                     headers=await headers() if callable(headers) else headers,
                     data=body or None,
                     allow_redirects=follow,
-                    proxy=self._proxy_for(target),
+                    proxy=proxy_for(str(target), self.variables),
                 ) as response:
                     self._reached.add(host)
                     reply = Reply(response.status, response.headers, await response.read())
@@ -151,15 +151,6 @@ class Access:
                 if not pauses or is_spent:
                     raise Unanswered(f"No answer from {host}: {_cause(error)}.") from None
             await asyncio.sleep(pauses.pop(0) * random.uniform(0.5, 1))
-
-    def _proxy_for(self, url: URL) -> str | None:
-        proxy, exempt = (
-            self.variables.get(name) or self.variables.get(name.upper())
-            for name in ("https_proxy", "no_proxy")
-        )
-        if not proxy or url.scheme != "https" or proxy_bypass_environment(url.host, {"no": exempt or ""}):
-            return None
-        return proxy
 
     def _opened(self) -> aiohttp.ClientSession:
         if self._session is None:

@@ -4,12 +4,12 @@ import os
 import ssl
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
 from anysky.api.managed import ManagedJobInfo, deciding_task
+from anysky.proxies import proxy_for
 
 _SECONDS = 15
 _PASSING = (408, 425, 429)
@@ -48,7 +48,7 @@ async def post(url: str, body: object, variables: Mapping[str, str]) -> Failure 
                 data=msgspec.json.encode(body),
                 headers={"Content-Type": "application/json"},
                 allow_redirects=False,
-                proxy=_proxy_for(url, variables),
+                proxy=proxy_for(url, variables),
             ) as response,
         ):
             status = response.status
@@ -64,12 +64,3 @@ async def post(url: str, body: object, variables: Mapping[str, str]) -> Failure 
             f"it cannot be reached ({os.strerror(number) if number > 0 else type(error).__name__})"
         )
     return None if status < 300 else Failure(f"it answered {status}", status < 500 and status not in _PASSING)
-
-
-def _proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
-    scheme, host = (parts := urlsplit(url)).scheme, parts.hostname or ""
-    exempt = (variables.get("no_proxy") or variables.get("NO_PROXY") or "").lower().split(",")
-    domains = [each.strip().lstrip(".") for each in exempt]
-    if scheme != "https" or any(each in ("*", host) or host.endswith(f".{each}") for each in domains):
-        return None
-    return variables.get("https_proxy") or variables.get("HTTPS_PROXY")

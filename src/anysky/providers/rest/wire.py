@@ -10,13 +10,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from anysky.providers.errors import CredentialsError
+from anysky.proxies import proxy_for
 
 MOST_REPLY_BYTES = 32 * 1024 * 1024
 _CONNECT_SECONDS = 8
@@ -132,7 +132,7 @@ async def exchange(
                 data=request.body or None,
                 skip_auto_headers=["Content-Type"],
                 allow_redirects=False,
-                proxy=_proxy_for(request.url, variables),
+                proxy=proxy_for(request.url, variables),
                 ssl=tls or True,
             ) as response,
         ):
@@ -179,12 +179,3 @@ def _broken(error: Exception) -> Broken:
         case TimeoutError():
             return Broken("no answer in time", was_sent=True)
     return Broken("the connection broke", was_sent=True)
-
-
-def _proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
-    parts = urlsplit(url)
-    proxy = variables.get("https_proxy") or variables.get("HTTPS_PROXY")
-    spared = {"no": variables.get("no_proxy") or variables.get("NO_PROXY") or ""}
-    if not proxy or parts.scheme != "https" or proxy_bypass_environment(parts.netloc, spared):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
