@@ -9,16 +9,6 @@ from tests.clouds.kit.machines import Container, Machine
 _STAND_INS = dict.fromkeys((DEFAULT_CPU_IMAGE, DEFAULT_GPU_IMAGE), "localhost/python:test")
 
 
-class Pod(Container):
-    def __init__(self, id, name, fields, engine, image, entrypoint, arguments, env, ports):
-        Machine.__init__(self, id, name, fields)
-        self._engine, self._name, self._address = engine, f"cloud-{secrets.token_hex(5)}", engine.address
-        self.published = {}
-        options = [f"--env={key}={value}" for key, value in env.items()] + [f"-p{port}" for port in ports]
-        options += [f"--entrypoint={entrypoint}"] if entrypoint else []
-        engine("create", "--name", self._name, *options, _STAND_INS.get(image, image), *arguments)
-
-
 class FakeContainerCloud(FakeCloud):
     """`own_variables` names those that tell a container its id and its own key, if the cloud has such."""
 
@@ -34,7 +24,10 @@ class FakeContainerCloud(FakeCloud):
         if self.own_variables:
             env = {**env, **dict(zip(self.own_variables, (id, fields["own_key"]), strict=True))}
         if self.boots:
-            return self._add(Pod(id, name, fields, self.engine, image, entrypoint, arguments, env, ports))
+            stand_in = _STAND_INS.get(image, image)
+            return self._add(
+                Container(id, name, fields, self.engine, stand_in, entrypoint, arguments, env, ports)
+            )
         machine = Machine(id, name, fields)
         machine.published = {port: 30000 + number for number, port in enumerate(ports)}
         return self._add(machine)

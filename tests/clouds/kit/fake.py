@@ -14,7 +14,7 @@ import traceback
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, parse_qsl, unquote, urlsplit
 
-from tests.clouds.kit.machines import Container, Machine, Vm
+from tests.clouds.kit.machines import Machine, Vm
 
 _BED_ADDRESS = "10.77.0.1"
 # Any proxy or load balancer may send these, whatever the contract says.
@@ -103,14 +103,6 @@ class FakeCloud:
         return self._add(
             Vm(id, name, fields, user_data, user, keys, ports) if self.boots else Machine(id, name, fields)
         )
-
-    def add_container(self, name, *, command, env=None, ports=(), **fields):
-        id = self.new_id()
-        if self.boots:
-            return self._add(Container(id, name, fields, self.engine, command, env or {}, ports))
-        machine = Machine(id, name, fields)
-        machine.published = {port: port for port in (22, *ports)}
-        return self._add(machine)
 
     @property
     def living(self):

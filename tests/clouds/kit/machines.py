@@ -101,16 +101,15 @@ class Vm(Machine):
 
 
 class Container(Machine):
-    """On the docker bed, in Debian with Python and sshd. `published` maps its ports to the host's."""
+    """On the docker bed. `published` maps its ports to the host's."""
 
-    def __init__(self, id, name, fields, engine, command, env, ports):
+    def __init__(self, id, name, fields, engine, image, entrypoint, arguments, env, ports):
         super().__init__(id, name, fields)
         self._engine, self._name, self._address = engine, f"cloud-{secrets.token_hex(5)}", engine.address
         self.published = {}
-        options = [f"--env={key}={value}" for key, value in env.items()] + [
-            f"-p{port}" for port in (22, *ports)
-        ]
-        engine("create", "--name", self._name, *options, "localhost/python:test", *command)
+        options = [f"--env={key}={value}" for key, value in env.items()] + [f"-p{port}" for port in ports]
+        options += [f"--entrypoint={entrypoint}"] if entrypoint else []
+        engine("create", "--name", self._name, *options, image, *arguments)
 
     @property
     def ssh_port(self):
