@@ -3,13 +3,13 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 import msgspec
 
 from anysky.catalog.price_list import PriceList, read_price_list
 from anysky.version import __version__
+from anysky.whole_files import write_whole
 
 # Raise this whenever importing the same file would give another result.
 _FORMAT = 4
@@ -38,13 +38,7 @@ def stamp_of(path: Path) -> Stamp | None:
 def replace_file(path: Path, content: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+    write_whole(path, content, 0o600)
 
 
 class IndexFolder:

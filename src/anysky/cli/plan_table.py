@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from anysky.api.phrases import counted
 from anysky.api.plans import Offer, Placement, Plan, TaskPlan, dollars
 from anysky.cli.output import note, print_table
 
@@ -84,7 +85,7 @@ def _heading(task: TaskPlan) -> str:
     subject = f"Offers for {task.name}" if task.name else "Offers"
     if not task.offers:
         subject = f"Nothing fits {task.name or 'the task'}"
-    nodes = f"{task.num_nodes} node{'s' * (task.num_nodes != 1)}"
+    nodes = counted(task.num_nodes, "node")
     count = len(task.alternatives)
     request = " or ".join(task.alternatives) if count <= 3 else f"one of {count} alternatives"
     return f"{subject} ({request}, {nodes})" if request else f"{subject} ({nodes})"
@@ -124,7 +125,7 @@ def _verdict(task: TaskPlan) -> str:
     cost = f"{dollars(best.hourly_cost)} an hour{nodes}, before disks" if best.hourly_cost else "at no cost"
     if best.egress_cost:
         cost += f", plus about {dollars(best.egress_cost)} of egress"
-    fallback = f" {others} more offer{'s' * (others != 1)} to fall back on." if others else ""
+    fallback = f" {counted(others, 'more offer')} to fall back on." if others else ""
     return f"{_CHOSEN} Chosen: {best.infra}, {cost}.{fallback}"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from anysky.api.phrases import counted
 from anysky.api.plans import Plan, dollars
 from anysky.api.records import EventInfo
 from anysky.api.services import (
@@ -76,7 +77,7 @@ class Version:
         if not self.ceiling * most:
             return []
         return [
-            f"It has up to {most} replica{'s' * (most != 1)}, and more during an update, "
+            f"It has up to {counted(most, 'replica')}, and more during an update, "
             f"at up to {dollars(self.ceiling)} an hour each."
         ]
 

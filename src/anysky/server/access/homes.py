@@ -12,6 +12,7 @@ from anysky.errors import InvalidInputError
 from anysky.spec.workspaces import account_variables
 from anysky.state.vault import Vault
 from anysky.state.workspaces import Workspace
+from anysky.whole_files import write_whole
 
 # Of the server's own variables, those that give no access to anything.
 _HARMLESS = (
@@ -63,10 +64,7 @@ class Homes:
         for path, content in files.items():
             target = home.joinpath(*PurePosixPath(path).parts)
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft = target.with_name(f"{target.name}.draft")
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(content)
-            draft.replace(target)
+            write_whole(target, content, 0o600)
         self._written[workspace.name] = workspace.sealed_credentials, credentials
 
     def write_all(self, known: Mapping[str, Workspace]) -> None:
