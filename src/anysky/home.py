@@ -7,19 +7,19 @@ from pathlib import Path
 from anysky.errors import AnyskyError
 
 _LONGEST_BYTES = 450  # SQLite opens no path over 512
+_LONGEST_NAME_BYTES = 255
 
 
 def home_path() -> Path:
     """The state folder, which may not exist yet."""
-    return Path(os.path.abspath(os.path.expanduser(os.environ.get("ANYSKY_HOME") or "~/.anysky")))
+    home = os.path.abspath(os.path.expanduser(os.environ.get("ANYSKY_HOME") or "~/.anysky"))
+    _refuse_if_unfit(home)
+    return Path(home)
 
 
 def ensure_home() -> Path:
     home = home_path()
-    if flaw := _flaw_in(home):
-        shown = ascii(str(home))[1:-1]
-        shown = shown if len(shown) < 100 else f"{shown[:60]}..."
-        raise AnyskyError(f"Cannot use {shown} as the state folder: {flaw}.", "Set ANYSKY_HOME to another.")
+    _refuse_if_unfit(os.path.realpath(home))
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.name == "posix" and home.stat().st_mode & 0o077:
@@ -39,9 +39,20 @@ def unusable_home(error: OSError) -> AnyskyError:
     return AnyskyError(f"Cannot use {home} as the state folder: {cause}.", hint)
 
 
-def _flaw_in(home: Path) -> str | None:
+def _refuse_if_unfit(home: str) -> None:
+    if flaw := _flaw_in(home):
+        shown = ascii(home)[1:-1]
+        shown = shown if len(shown) < 100 else f"{shown[:60]}..."
+        raise AnyskyError(f"Cannot use {shown} as the state folder: {flaw}.", "Set ANYSKY_HOME to another.")
+
+
+def _flaw_in(home: str) -> str | None:
     try:
-        size = len(os.path.realpath(home).encode())
+        path = home.encode()
     except UnicodeError:
         return "its name is not valid UTF-8"
-    return f"its path has {size:,} bytes, and may have {_LONGEST_BYTES}" if size > _LONGEST_BYTES else None
+    if len(path) > _LONGEST_BYTES:
+        return f"its path has {len(path):,} bytes, and may have {_LONGEST_BYTES}"
+    if max(map(len, path.split(os.sep.encode()))) > _LONGEST_NAME_BYTES:
+        return f"a name in its path has more than {_LONGEST_NAME_BYTES} bytes"
+    return None

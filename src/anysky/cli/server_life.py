@@ -11,6 +11,7 @@ import msgspec
 
 from anysky.api import protocol
 from anysky.api.protocol import DEFAULT_PORT, Deployment
+from anysky.cli import INTERRUPTED
 from anysky.cli.output import next_steps, note, success, warn
 from anysky.client import connection, endpoint, local_server, reading, team
 from anysky.errors import AnyskyError
@@ -83,7 +84,9 @@ def _in_foreground(flags: list[str]) -> "subprocess.Popen[bytes]":
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.terminate())
     while not local_server.is_running():
-        if server.poll() is not None:
+        if server.poll() in (INTERRUPTED, -signal.SIGINT, -signal.SIGTERM):
+            sys.exit(INTERRUPTED)
+        if server.returncode is not None:
             raise AnyskyError("The server could not start.")
         time.sleep(0.05)
     return server

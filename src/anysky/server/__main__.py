@@ -5,14 +5,23 @@ import sys
 import warnings
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from anysky.api.protocol import ALREADY_RUNNING, SERVER_LOCK, read_deployment
 from anysky.errors import AnyskyError
 from anysky.home import ensure_home
 
 
 def main() -> int:
+    try:
+        return _run()
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run() -> int:
+    """The imports are in here, so that Ctrl-C during them is quiet too."""
+    from filelock import FileLock, Timeout
+
+    from anysky.api.protocol import ALREADY_RUNNING, SERVER_LOCK, read_deployment
+
     parser = argparse.ArgumentParser()
     parser.add_argument("--port", type=int, help="also listen on loopback, with a token")
     parser.add_argument("--stay", action="store_true", help="do not exit when there is nothing to watch")
@@ -36,14 +45,15 @@ def main() -> int:
     except (AnyskyError, OSError) as error:
         print(error, file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        return 130
     return 0
 
 
 def _do_chore(home: Path, name: str, file: str = "") -> int:
     import asyncio
 
+    from filelock import FileLock
+
+    from anysky.api.protocol import SERVER_LOCK
     from anysky.server import backups, gateway_host
 
     if name == "backup":

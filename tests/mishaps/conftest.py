@@ -1,0 +1,1 @@
+from tests.e2e.conftest import regular, sky  # noqa: F401
