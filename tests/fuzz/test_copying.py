@@ -139,6 +139,7 @@ def test_sshs_options_may_stand_before_or_after_the_host(groups):
 @fuzzed(
     st.lists(mangled("-o", "SendEnv=A[B]*", 'SetEnv A="b"', "ssh://me@[::1]:22/", "--", "-p2"), max_size=4)
 )
+@example(["ssh://a\nb"])
 def test_any_ssh_command_line_is_understood_or_left_to_openssh(words):
     with contextlib.suppress(getopt.GetoptError):
         call = node_ssh.Call(tuple(words))

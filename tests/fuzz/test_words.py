@@ -5,6 +5,7 @@ import math
 import re
 import string
 from fractions import Fraction
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example
@@ -50,6 +51,7 @@ def test_any_text_gives_a_finite_value_or_a_short_error(parse):
     @fuzzed(mangled(*SAMPLES[parse]))
     @example(" " * 5000 + "-1")
     @example("1\x1c")
+    @example("A" * 5000)
     def check(text):
         try:
             value = parse(text)
@@ -93,7 +95,7 @@ def test_accelerators_places_and_hosts_are_read_as_written(first, second, number
 
 
 def last_jump(chain):
-    return ssh_dial._jump_target(ssh_dial.SshTarget(host="far", jump=chain), None)
+    return ssh_dial._jump_target(ssh_dial.SshTarget(host="far", jump=chain), SimpleNamespace(tunnel=None))
 
 
 @fuzzed(NAMES, NAMES, st.integers(1, 65535))
@@ -105,9 +107,11 @@ def test_a_chain_of_jump_hosts_is_read_from_its_end(user, host, port):
 @fuzzed(mangled("a,me@[::1]:22", "ssh://box:22"))
 @example("box:" + "9" * 5000)
 @example("box:65536")
+@example("")
 def test_any_jump_host_has_a_port_that_can_be_dialled_or_is_refused(chain):
     with contextlib.suppress(ssh_dial.Unreachable):
-        assert (last_jump(chain).port or 22) <= 65535
+        hop = last_jump(chain)
+        assert hop is None or (hop.port or 22) <= 65535
 
 
 @fuzzed(mangled("NVIDIA A100-SXM4-80GB", "Tesla V100", "tpu-v5e-8"), st.none() | st.floats(0, 1e6))

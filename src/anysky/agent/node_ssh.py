@@ -33,7 +33,7 @@ class Call:
         self.flags = [flag for flag, _ in options]
         self._settings = [_setting(flag, value) for flag, value in options]
         if destination.startswith("ssh://"):
-            destination, port = re.findall(r"^ssh://(.*?)(?::(\d+))?/?$", destination)[0]
+            destination, port = re.findall(r"(?s)^ssh://(.*?)(?::(\d+))?/?$", destination)[0]
             self._settings.append(("port", port))
         user, _, host = destination.rpartition("@")
         self._settings.append(("user", user))

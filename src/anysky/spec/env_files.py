@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from anysky.errors import InvalidInputError
 from anysky.spec.names import check_variable_name
-from anysky.spec.problems import Place, Report, one_line
+from anysky.spec.problems import Place, Report, one_line, quoted
 from anysky.spec.text import MAX_FILE_BYTES, FilePath, TextError, check_text, place_after, read_text
 
 
@@ -20,7 +20,7 @@ def parse_assignment(text: str) -> tuple[str, str]:
 def _checked_value(name: str, value: str | None) -> str:
     check_variable_name(name)
     if value is None and name not in os.environ:
-        raise InvalidInputError(f"{name} is not set in this shell.", f"Export it, or write {name}=VALUE.")
+        raise InvalidInputError(f"{quoted(name)} is not set in this shell.", "Export it, or add =VALUE.")
     return check_text(os.environ[name] if value is None else value)
 
 
