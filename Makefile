@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install test test-beds lint docs fuzz simulate demo bench soak lock
+.PHONY: install test test-beds lint docs fuzz simulate demo bench soak snapshots release-state lock
 
 # Compiled here, since commands start slowly where Python is told not to cache bytecode.
 install: $(INSTALLED)
@@ -43,6 +43,14 @@ bench: install
 
 soak: install
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+# Adds what is newly public to the promises in tests/release.
+snapshots: install
+	ANYSKY_RECORD_SNAPSHOTS=1 $(BIN)/pytest -q tests/release
+
+# Once for each release. Needs root.
+release-state: install
+	tests/beds/ec2 with $(BIN)/python -m tests.release.populate
 
 # Needs uv. Keeps the locked versions that still fit; ARGS=--upgrade takes the newest.
 lock:
