@@ -21,10 +21,6 @@ The public surface of `import anysky`: a name that is not on this page is intern
 [task file's key](task-files.md) or a [flag](cli.md) means the same.
 """
 _MODULES = (anysky, anysky.jobs, anysky.serve, anysky.volumes)
-# Methods that only anysky's own packages call.
-_INTERNAL = {
-    *("to_spec", "to_specs", "to_header", "from_draft", "resources_behind", "of", "resolved", "objective"),
-}
 
 
 def page() -> Page:
@@ -86,7 +82,7 @@ def _describe_class(page: Page, name: str, kind: type) -> None:
     attributes = list(fields(kind)) if dataclasses.is_dataclass(kind) or issubclass(kind, Struct) else []
     rows = []
     for key, method in methods.items():
-        if key.startswith("_") or key in _INTERNAL:
+        if key.startswith("_"):
             continue
         if has_decorator(method, "property"):
             attributes.append((key, annotation(method.returns), ast.get_docstring(method) or ""))

@@ -75,7 +75,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 def _list_accelerators(*args: Any, **kwargs: Any) -> object:
     """Gives a request id, where `sky.list_accelerators` gives the answer."""
-    return anysky.RequestId.resolved(anysky.list_accelerators(*args, **kwargs))
+    return anysky.RequestId._resolved(anysky.list_accelerators(*args, **kwargs))
 
 
 def _whole(name: str) -> object:

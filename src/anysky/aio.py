@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
-from anysky.client import connection, jobs_sdk, pool_sdk, sdk, serve_sdk
+from anysky.client import connection, jobs_sdk, pool_sdk, sdk, serve_sdk, volume_sdk
 from anysky.client.results import RequestId
 
 P = ParamSpec("P")
@@ -112,5 +112,47 @@ class _Serve:
     tail_logs = staticmethod(_awaitable(serve_sdk.tail_logs))
 
 
+class _Volumes:
+    apply = staticmethod(_resolving(volume_sdk.apply))
+    delete = staticmethod(_resolving(volume_sdk.delete))
+    ls = staticmethod(_resolving(volume_sdk.ls))
+
+
 jobs = _Jobs()
 serve = _Serve()
+volumes = _Volumes()
+
+__all__ = [
+    "adopt",
+    "api_cancel",
+    "api_info",
+    "api_start",
+    "api_status",
+    "api_stop",
+    "autostop",
+    "cancel",
+    "check",
+    "cost_report",
+    "down",
+    "download_logs",
+    "endpoints",
+    "events",
+    "exec",
+    "get",
+    "job_status",
+    "jobs",
+    "launch",
+    "list_accelerators",
+    "optimize",
+    "orphans",
+    "queue",
+    "serve",
+    "start",
+    "status",
+    "stop",
+    "storage_delete",
+    "storage_ls",
+    "stream_and_get",
+    "tail_logs",
+    "volumes",
+]

@@ -35,7 +35,7 @@ def patient_plans(monkeypatch):
 
 
 def planned(market, **resources):
-    return plan_task(Task(run="true").set_resources(Resources(**resources)).to_spec(), [market]).offers
+    return plan_task(Task(run="true").set_resources(Resources(**resources))._to_spec(), [market]).offers
 
 
 def test_live_prices_outlast_a_restart_and_an_outage_and_then_the_catalog_serves(open_rig, monkeypatch):

@@ -30,7 +30,7 @@ PRICES = (
 WITHOUT_UNIX = """
 import atexit, sys
 sys.modules.update(dict.fromkeys(["fcntl", "termios", "resource", "pwd", "grp", "pty", "tty"]))
-heavy = "asyncio yaml rich sqlalchemy aiohttp asyncssh websockets subprocess boto3 msgspec".split()
+heavy = "asyncio yaml sqlalchemy aiohttp asyncssh websockets subprocess boto3 msgspec".split()
 atexit.register(lambda: print("loaded", *(name for name in heavy if name in sys.modules), file=sys.stderr))
 from anysky.cli.main import main
 main()
@@ -229,7 +229,7 @@ def test_a_terminal_gets_live_progress_and_a_prompt(regular):
     command = regular.spawn(
         "exec", "live", "echo finished", stdin=theirs, stdout=subprocess.PIPE, stderr=theirs
     )
-    assert b"\x1b[?25l" in read_until(terminal, b"waiting for the setup of job 1")
+    assert b"\r\x1b[2K" in read_until(terminal, b"waiting for the setup of job 1")
     gate.touch()
     assert command.communicate()[0] == "finished\n"
     declined = regular.spawn("down", "live", stdin=theirs, stderr=theirs)
@@ -265,3 +265,10 @@ def test_memory_stays_flat_under_a_huge_log_and_many_calls(sky):
     ]
     assert max(growth) < 15, growth
     shutil.rmtree(sky.state / "logs")
+
+
+def test_a_plan_is_silent_on_providers_that_the_user_has_nothing_to_do_with(regular):
+    (task,) = regular.json("plan", "--gpus", "H100", expect=1)["tasks"]
+    assert [each["cloud"] for each in task["rejected"]] == [None]
+    for name in ("ssh", "slurm", "kubernetes"):
+        assert f"  {name}: " in regular("plan", "--infra", name, expect=1).stdout

@@ -30,7 +30,8 @@ def blocks(page, language):
     ],
 )
 def test_shell_examples(sky, page):
-    (sky.folder / "examples").symlink_to(ROOT / "examples")
+    if page != "README.md":  # whose reader may have no clone
+        (sky.folder / "examples").symlink_to(ROOT / "examples")
     assert blocks(page, "sh")
     sky.run("bash", "-ec", "".join(blocks(page, "sh")))
     until(lambda: not sky.node_folders())  # a managed job ends before its machines are gone

@@ -64,7 +64,9 @@ def test_a_recovered_machine_takes_over_the_name_and_the_firewall_rule(user, aws
     launch = user.spawn("jobs", "launch", "-y", *flags, group(user, "1 2"))
     address = read_through(launch.stdout, "reached 1").split()[-1]
     assert "of it on managed jobs" in user("status").stdout
-    assert "keep 2 clusters up, at $" in user("down", "--all", "-y").stderr
+    kept = user("down", "--all", "-y").stderr
+    assert "keep 2 clusters up, at $" in kept
+    assert "To end that, run `anysky jobs cancel --all`." in kept
     (old,) = (each for each in aws.guests if each.private == address)
     aws.console("TerminateInstances", InstanceId_1=old.id)
     assert read_through(launch.stdout, "reached 2").split()[-1] != address

@@ -166,6 +166,7 @@ def test_jobs_take_turns_by_priority_with_the_workdir_as_it_was(sky):
         note,
     )
     assert said.stderr.count("Uploading 1 file") == 1
+    assert "anysky jobs cancel {2..3}" in said.stderr
     sky.write("code/word", "late")
     submit(sky, "--gpus", "L4", "--workdir", "code", "--priority", 5, note)
     sky.write("code/word", "never")

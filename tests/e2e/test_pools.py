@@ -84,3 +84,20 @@ def test_a_pool_follows_its_queue_and_a_version_that_cannot_start_leaves_the_old
     assert sky("jobs", "launch", "-y", "--pool", "p", "cat ~/flavor").stdout.split() == ["old"]
     assert ready(sky) == {kept: 1}
     sky("jobs", "pool", "down", "-y", "--all")
+
+
+def test_a_sweep_is_summed_up_and_its_namesakes_are_told_apart(sky):
+    sky(
+        "jobs",
+        "pool",
+        "apply",
+        "-y",
+        "-p",
+        "swept",
+        sky.task(resources={"infra": "local"}, pool={"workers": 1}),
+    )
+    flags = ("-y", "-n", "sweep", "--pool", "swept", "--num-jobs", 6)
+    sky("jobs", "launch", *flags, "exit $((SKYPILOT_JOB_RANK == 2))")
+    until(lambda: not sky.json("jobs", "queue", "--skip-finished"))
+    assert sky("jobs", "queue").stdout.endswith("\n6 jobs: 5 SUCCEEDED, 1 FAILED.\n")
+    assert "6 jobs are named sweep. This is the latest, job 6." in sky("jobs", "logs", "-n", "sweep").stderr

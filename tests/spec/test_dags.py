@@ -10,8 +10,8 @@ from anysky.spec.task_file import parse_task_file
 
 
 def shape(dag):
-    specs = dag.to_specs()
-    return list(zip([spec.name for spec in specs], parents_of(specs, dag.to_header()), strict=True))
+    specs = dag._to_specs()
+    return list(zip([spec.name for spec in specs], parents_of(specs, dag._to_header()), strict=True))
 
 
 def file_of(*documents):
@@ -34,7 +34,7 @@ def test_a_file_gives_its_tasks_in_order_and_survives_a_dump(documents, expected
     dag = Dag.from_yaml_str(file_of(*documents))
     again = Dag.from_yaml_str(dag.to_yaml_str())
     assert shape(dag) == expected
-    assert (again.to_specs(), again.to_header()) == (dag.to_specs(), dag.to_header())
+    assert (again._to_specs(), again._to_header()) == (dag._to_specs(), dag._to_header())
 
 
 @pytest.mark.parametrize(
@@ -72,20 +72,20 @@ def test_python_tasks_get_the_names_that_their_edges_need():
     dag.minimize = OptimizeTarget.TIME
     assert shape(dag) == [("task-0-0", ()), ("twin-1", (0,)), ("twin-2", (0,)), ("task-0", (1, 2))]
     again = Dag.from_yaml_str(dag.to_yaml_str())
-    assert (shape(again), again.to_header().minimize) == (shape(dag), "time")
+    assert (shape(again), again._to_header().minimize) == (shape(dag), "time")
     dag.set_execution("parallel")
     with pytest.raises(InvalidInputError, match="start at once"):
-        dag.to_specs()
+        dag._to_specs()
 
 
 def test_an_estimator_is_asked_about_each_alternative():
     task = Task(resources=[Resources(accelerators="H100"), Resources(accelerators="T4")])
     task.set_time_estimator(lambda resources: 600 if "H100" in resources.accelerators else 7200.5)
-    assert [spec.estimated_duration for spec in task.to_spec().resources] == [600, 7200.5]
+    assert [spec.estimated_duration for spec in task._to_spec().resources] == [600, 7200.5]
 
 
 def test_what_could_not_be_honoured_is_refused():
     with pytest.raises(InvalidInputError, match="Join tasks in a Dag"):
         Task.from_yaml_config({"depends_on": ["a"]})
     with pytest.raises(InvalidInputError, match="has one estimate"):
-        Task(deadline="9h", estimated_duration="1h", resources=Resources(estimated_duration="5h")).to_spec()
+        Task(deadline="9h", estimated_duration="1h", resources=Resources(estimated_duration="5h"))._to_spec()

@@ -53,5 +53,5 @@ def test_a_task_is_shown_without_its_secrets():
         "service": {"readiness_probe": probe, "api_keys": ["s3cret-key"], "ports": 80},
         "run": "login s3cret-value\ntrain",
     }
-    text = as_yaml([without_secrets(Task.from_yaml_config(fields).to_spec())])
+    text = as_yaml([without_secrets(Task.from_yaml_config(fields)._to_spec())])
     assert "s3cret" not in text and "EPOCHS: '30'" in text and "run: |-\n  login <hidden>\n  train" in text

@@ -175,7 +175,7 @@ def test_the_sdk_reads_and_writes_them_alike(accepted):
         file, tasks, _ = load(path, reading)
         if len(tasks) == 1 and not file.header:
             config = Task.from_yaml(path).to_yaml_config(include_secrets=True)
-            again = Task.from_yaml_config(config, reading["dummy_envs"], reading["dummy_secrets"]).to_spec()
+            again = Task.from_yaml_config(config, reading["dummy_envs"], reading["dummy_secrets"])._to_spec()
             assert our_task(again) == our_task(tasks[0]), path
             assert msgspec.structs.replace(again, resources=tasks[0].resources) == tasks[0], path
 

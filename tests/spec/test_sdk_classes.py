@@ -13,8 +13,8 @@ def test_variables_are_filled_in_at_launch_not_at_load():
     mounts = "{/in: $ROOT/in, /out: {name: b, store: $STORE}}"
     task = Task.from_yaml_str(f"envs: {{ROOT: /old, STORE: }}\nfile_mounts: {mounts}")
     with pytest.raises(InvalidInputError, match="STORE has no value yet"):
-        task.to_spec()
-    spec = task.update_envs({"ROOT": "/new", "STORE": "GCS"}).to_spec()
+        task._to_spec()
+    spec = task.update_envs({"ROOT": "/new", "STORE": "GCS"})._to_spec()
     assert (spec.file_mounts, spec.storage_mounts["/out"].store) == ({"/in": "/new/in"}, "gcs")
 
 
@@ -31,19 +31,19 @@ def test_a_task_from_python_equals_one_from_a_file():
  inputs: {s3://i: 5}, outputs: {s3://o: 0.5},
  file_mounts: {/a: a, /b: b, /c: {name: c, store: s3, mode: copy}}}
 """
-    spec = task.to_spec()
-    assert spec == Task.from_yaml_str(text).to_spec()
+    spec = task._to_spec()
+    assert spec == Task.from_yaml_str(text)._to_spec()
     assert spec.storage_mounts == {"/c": StorageSpec("c", store="s3", mode="COPY")}
     assert (spec.run, spec.resources_ordered, task.use_spot) == ("x\ny", True, True)
 
 
 def test_secrets_are_shown_only_on_request():
     task = Task(secrets={"A": "hunter2", "B": None}).update_envs({"B": "hunter2"})
-    assert "hunter2" not in f"{task} {vars(task)} {task.to_yaml_config()} {task.to_spec()}"
+    assert "hunter2" not in f"{task} {vars(task)} {task.to_yaml_config()} {task._to_spec()}"
     assert task.secrets["A"].get_secret_value() == "hunter2"
-    assert task.to_spec().secrets == task.to_yaml_config(include_secrets=True)["secrets"]
+    assert task._to_spec().secrets == task.to_yaml_config(include_secrets=True)["secrets"]
     with pytest.raises(InvalidInputError, match="A has no value"):
-        Task.from_yaml_config(task.to_yaml_config()).to_spec()
+        Task.from_yaml_config(task.to_yaml_config())._to_spec()
 
 
 def test_resources_and_their_copies():
@@ -58,7 +58,7 @@ def test_resources_and_their_copies():
     assert second.image_id == {None: "i"}
     assert first.copy() == first != second
     assert Resources(labels={"a": "b"}).copy(labels=None).labels is None
-    assert Task(resources=Resources(hooks=[{"run": "x"}]).copy(cpus=1)).to_spec().hooks == (Hook("x"),)
+    assert Task(resources=Resources(hooks=[{"run": "x"}]).copy(cpus=1))._to_spec().hooks == (Hook("x"),)
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_bad_arguments(build, error):
 
 def test_a_service_can_be_set_and_removed():
     task = Task(run="serve").set_service({"readiness_probe": "/health", "replicas": 2})
-    spec = Task(run="serve").set_service(task.service).to_spec().service
+    spec = Task(run="serve").set_service(task.service)._to_spec().service
     assert (spec.readiness_probe.path, spec.replica_policy.min_replicas) == ("/health", 2)
-    assert task.set_service(None).to_spec().service is None
+    assert task.set_service(None)._to_spec().service is None
     with pytest.raises(InvalidInputError, match="replicas"):
         task.set_service({"replicas": "many"})
 
@@ -103,13 +103,13 @@ def test_a_dag_collects_and_orders_tasks():
         c, a, b = Task("c"), Task.from_yaml_str("name: a"), Task("b")
         a >> b >> c
     Task("outside")
-    assert [task.name for task in dag.to_specs()] == ["a", "b", "c"]
+    assert [task.name for task in dag._to_specs()] == ["a", "b", "c"]
     assert dag.is_chain()
     dag.add_edge(a, c)
     assert not dag.is_chain()
     dag.add_edge(c, a)
     with pytest.raises(InvalidInputError, match="wait for each other"):
-        dag.to_specs()
+        dag._to_specs()
 
 
 def test_each_provider_has_a_class():

@@ -21,19 +21,19 @@ from tests.dashboard.cookies import signed_in
 from tests.team.company import Company, request
 
 # Written out apart from the routes, so that a new or changed one has to be thought about here.
-ANYONE = "health login_methods with_password in_browser from_provider with_code"
+ANYONE = "health login_methods log_in_with_password log_in_with_browser provider_callback log_in_with_code"
 VIEWER = """
     openapi_document info metrics identity log_out change_password list_tokens create_token revoke_token
     list_workspaces status cluster queue hook_log job_log queue_of_jobs count_jobs overview_of_jobs
-    follow_job list_benches listing plan_notes cost_report spending events plan accelerators check
-    list_pools pool_events list_requests updates list_services replica service_events gateway_log
+    follow_job list_benches list_buckets bucket_notes cost_report spending events plan accelerators check
+    list_pools pool_events list_requests request_updates list_services replica service_events gateway_log
     list_volumes ssh_access node_readings debug_dump dashboard_link
 """
 USER = """
     preview launch exec_task start stop down autostop cancel session tunnel ssh launch_jobs cancel_jobs
-    preview_jobs launch_bench delete_bench review prepare fill_bucket delete apply_pool pool_down
-    cancel_request serve_up serve_update serve_rollback serve_down missing_content put_manifest put_files
-    preview_volume apply_volume delete_volume list_secrets set_secret delete_secret
+    preview_jobs launch_bench delete_bench review_buckets prepare_buckets fill_bucket delete_bucket
+    apply_pool pool_down cancel_request serve_up serve_update serve_rollback serve_down missing_content
+    put_manifest put_files preview_volume apply_volume delete_volume list_secrets set_secret delete_secret
 """
 ADMIN = """
     list_users add_user change_user audit_log create_workspace change_workspace delete_workspace

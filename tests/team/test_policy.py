@@ -89,10 +89,10 @@ def test_a_policy_is_shown_each_real_task_with_the_resources_that_it_has(shared_
     shown = 0
     for file in sorted((shared_data / "task-files").rglob("*.y*ml")):
         try:
-            spec = anysky.Task.from_yaml(file).to_spec()
+            spec = anysky.Task.from_yaml(file)._to_spec()
         except AnyskyError:
             continue
-        again = task_from(spec).to_spec()
+        again = task_from(spec)._to_spec()
         assert sorted(map(repr, again.resources)) == sorted(map(repr, spec.resources)), file
         assert (again.run, again.envs, again.hooks, again.volumes) == (
             spec.run,

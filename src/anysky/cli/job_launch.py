@@ -58,11 +58,21 @@ def launch(entry: tuple[str, ...], config_flags: tuple[str, ...], num_jobs: int,
         output.warn(text)
     if others:
         output.note(f"{num_jobs:,} managed jobs submitted, IDs: {first} to {others[-1]}")
-    else:
-        output.note(f"Managed job submitted, ID: {first}")
-    if others or flags["detach_run"] or flags["is_async"]:
+        return _sweep_steps(first, others[-1])
+    output.note(f"Managed job submitted, ID: {first}")
+    if flags["detach_run"] or flags["is_async"]:
         return job_streams.job_steps(first)
     sys.exit(job_streams.stream_logs(first))
+
+
+def _sweep_steps(first: int, last: int) -> None:
+    output.next_steps(
+        [
+            ("anysky jobs queue", "see how they stand"),
+            (f"anysky jobs logs {first}", "follow the first one's log"),
+            (f"anysky jobs cancel {{{first}..{last}}}", "cancel them"),
+        ]
+    )
 
 
 def _check(entry: tuple[str, ...], flags: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Shows managed jobs: a row for each task, below one for the job where it has several."""
 
+import collections
 import itertools
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from anysky.api.plans import dollars
 from anysky.cli.output import print_table
 
 _USUAL = ("ID", "NAME", "RESOURCES", "INFRA", "SUBMITTED", "DURATION", "RECOVERIES", "COST", "STATUS")
+_FEWEST_TO_TALLY = 6
 
 
 def print_jobs(tasks: Sequence[ManagedJobInfo], verbose: bool = False) -> None:
@@ -26,6 +28,17 @@ def print_jobs(tasks: Sequence[ManagedJobInfo], verbose: bool = False) -> None:
     if verbose and any(task.attempts for task in tasks):
         click.echo()
         _print_attempts(tasks)
+
+
+def print_tally(tasks: Sequence[ManagedJobInfo]) -> None:
+    """How a sweep stands, without reading each row."""
+    jobs = [list(of_job) for _, of_job in itertools.groupby(tasks, lambda task: task.job_id)]
+    if len(jobs) < _FEWEST_TO_TALLY:
+        return
+    counts = collections.Counter(deciding_task(job).status for job in jobs)
+    statuses = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    cost = sum(task.cost for task in tasks)
+    click.echo(f"\n{len(jobs)} jobs: {statuses}." + f" They have cost {dollars(cost)}." * bool(cost))
 
 
 def _job_row(tasks: list[ManagedJobInfo]) -> dict[str, str | None]:

@@ -12,7 +12,7 @@ from anysky.api import phrases
 from anysky.api.managed import FollowCall, JobNews, JobsQuery
 from anysky.cli import job_pools, job_streams, options, output
 from anysky.cli.job_launch import launch
-from anysky.cli.job_table import print_jobs
+from anysky.cli.job_table import print_jobs, print_tally
 from anysky.cli.progress import Progress
 from anysky.client import job_logs, managed
 from anysky.client.job_following import Following
@@ -103,6 +103,7 @@ def queue(everything: bool, limit: int | None, verbose: bool, since: float | Non
         output.print_json(tasks)
     elif tasks:
         print_jobs(tasks, verbose)
+        print_tally(tasks)
     elif query == JobsQuery(limit=query.limit, all_users=query.all_users):
         click.echo("No managed jobs. `anysky jobs launch` submits one.")
     else:
@@ -144,6 +145,8 @@ def logs(
     if sync_down and tail > 0:
         raise click.UsageError("--sync-down saves whole logs, so it goes without --tail.")
     job_id, task_id = managed.find(job, name, task)
+    if name is not None and (namesakes := managed.counts(JobsQuery(name=name)).matching) > 1:
+        output.note(f"{namesakes:,} jobs are named {name}. This is the latest, job {job_id}.")
     if sync_down:
         click.echo(f"Job {job_id}: {job_logs.download(job_id, task_id)}")
     elif controller:

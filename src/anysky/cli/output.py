@@ -51,7 +51,7 @@ def note(text: str) -> None:
 
 
 def success(text: str) -> None:
-    click.echo(f"{styled(_mark('✓', '+'), fg='green')} {plain(text)}", err=True)
+    click.echo(f"{styled(mark('✓', '+'), fg='green')} {plain(text)}", err=True)
 
 
 def warn(text: str) -> None:
@@ -59,7 +59,7 @@ def warn(text: str) -> None:
 
 
 def failure(text: str) -> None:
-    click.echo(f"{styled(_mark('✗', 'x'), fg='red')} {plain(text)}", err=True)
+    click.echo(f"{styled(mark('✗', 'x'), fg='red')} {plain(text)}", err=True)
 
 
 def print_error(error: Exception) -> None:
@@ -98,7 +98,7 @@ def describe_autostop(autostop: Autostop) -> str:
     return f"will {'be deleted' if autostop.down else 'stop'} {when}{later}"
 
 
-def _mark(symbol: str, ascii_stand_in: str) -> str:
+def mark(symbol: str, ascii_stand_in: str) -> str:
     return symbol if "utf" in (getattr(sys.stderr, "encoding", None) or "").lower() else ascii_stand_in
 
 

@@ -2,29 +2,20 @@
 
 import os
 import sys
-import threading
-from typing import TYPE_CHECKING
 
 import click
 
 from anysky.api.records import EventInfo, JobInfo, RequestInfo
 from anysky.cli import interrupts, output
+from anysky.cli.live_line import LiveLine
 from anysky.client import reading
-
-if TYPE_CHECKING:
-    from rich.status import Status
-
-# A step that is over sooner than this shows no spinner, and does not pay for importing one.
-_SPINNER_DELAY_SECONDS = 0.3
 
 
 class Progress:
     def __init__(self) -> None:
         self._is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._lock = threading.Lock()
         self._text: str | None = None
-        self._timer: threading.Timer | None = None
-        self._spinner: Status | None = None
+        self._line: LiveLine | None = None
 
     def __enter__(self) -> "Progress":
         return self
@@ -33,19 +24,13 @@ class Progress:
         self.clear()
 
     def step(self, text: str) -> None:
-        if not self._is_live:
-            if text != self._text:
-                output.note(text)
-            self._text = text
-            return
-        with self._lock:
-            self._text = text
-            if self._spinner is not None:
-                self._draw()
-            elif self._timer is None:
-                self._timer = threading.Timer(_SPINNER_DELAY_SECONDS, self._draw_if_still_wanted)
-                self._timer.daemon = True
-                self._timer.start()
+        if self._line:
+            self._line.text = text
+        elif self._is_live:
+            self._line = LiveLine(text)
+        elif text != self._text:
+            output.note(text)
+        self._text = text
 
     def event(self, event: EventInfo) -> None:
         if event.kind == "step":
@@ -58,27 +43,9 @@ class Progress:
                 self.step(under_way)
 
     def clear(self) -> None:
-        with self._lock:
-            if self._timer is not None:
-                self._timer.cancel()
-            if self._spinner is not None:
-                self._spinner.stop()
-            self._text = self._timer = self._spinner = None
-
-    def _draw_if_still_wanted(self) -> None:
-        with self._lock:
-            if self._text is not None:
-                self._draw()
-
-    def _draw(self) -> None:
-        from rich.console import Console
-        from rich.text import Text
-
-        text = Text(output.plain(self._text or ""))
-        if self._spinner is None:
-            self._spinner = Console(stderr=True).status(text)
-            self._spinner.start()
-        self._spinner.update(text)
+        if self._line:
+            self._line.erase()
+        self._text = self._line = None
 
 
 def await_request(request: RequestInfo) -> RequestInfo:

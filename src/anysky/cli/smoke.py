@@ -53,7 +53,7 @@ def _cheapest_task(infra: str, cloud: str, config_flags: Sequence[str]) -> TaskS
     """The smallest plain machine, or where there is none, the cheapest with an accelerator."""
 
     def task_on(**resources: Any) -> TaskSpec:
-        return Task(run=_COMMAND).set_resources(Resources(infra=infra, **resources)).to_spec()
+        return Task(run=_COMMAND).set_resources(Resources(infra=infra, **resources))._to_spec()
 
     def best_for(task: TaskSpec) -> Offer | None:
         return next(iter(planning.plan([task], config_flags=config_flags).tasks[0].offers), None)

@@ -164,9 +164,10 @@ def note_kept_clusters() -> None:
     """For a command on all clusters, which leaves out those that `status` does not list."""
     if count := (kept := managed.overview()).kept_clusters:
         cost = f", at {dollars(kept.kept_hourly_cost)} an hour" * bool(kept.kept_hourly_cost)
-        fix = "`anysky jobs cancel --all`" + " and `anysky jobs pool down --all`" * bool(kept.pools)
-        fix += " and `anysky serve down --all`" * bool(kept.services)
-        warn(f"Jobs, pools and services keep {counted(count, 'cluster')} up{cost}. To end that, run {fix}.")
+        keepers = {"jobs cancel": kept.in_progress, "jobs pool down": kept.pools, "serve down": kept.services}
+        fix = " and ".join(f"`anysky {command} --all`" for command, exist in keepers.items() if exist)
+        advice = f"To end that, run {fix}." if fix else "They are being given back."
+        warn(f"Jobs, pools and services keep {counted(count, 'cluster')} up{cost}. {advice}")
 
 
 def _the_one_up(name: str, clusters: list[ClusterInfo]) -> ClusterInfo:

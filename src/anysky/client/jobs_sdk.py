@@ -39,15 +39,15 @@ def launch(
     Resolves to the jobs' ids, and None where SkyPilot has its controller's handle.
     """
     left_out.refuse(job_group=job_group)
-    dag = Dag.of(task)
+    dag = Dag._of(task)
     submission = JobSubmission(
-        dag.to_specs(), dag.to_header(), name=name, num_jobs=1 if num_jobs is None else num_jobs, pool=pool
+        dag._to_specs(), dag._to_header(), name=name, num_jobs=1 if num_jobs is None else num_jobs, pool=pool
     )
     seen = submission.preview()
     job_ids = submission.launch(lambda _: None, seen.plan)
     for note in seen.notes + submission.upload_notes:
         warnings.warn(note, stacklevel=2)
-    return RequestId.resolved((job_ids, None))
+    return RequestId._resolved((job_ids, None))
 
 
 @overload
@@ -86,7 +86,7 @@ def queue(
         raise InvalidInputError(f"`version` is 1 or 2, not {version}.")
     if version == 2:
         return queue_v2(refresh, skip_finished, all_users, job_ids)
-    return RequestId.resolved(managed.queue(_query(skip_finished, all_users, job_ids, None)))
+    return RequestId._resolved(managed.queue(_query(skip_finished, all_users, job_ids, None)))
 
 
 def queue_v2(
@@ -130,7 +130,7 @@ def queue_v2(
         tasks.sort(key=lambda task: (task[key] is not None, task[key]), reverse=sort_order != "asc")
         kept = set(list(dict.fromkeys(task.job_id for task in tasks))[:limit])
         tasks = [task for task in tasks if task.job_id in kept]
-    return RequestId.resolved((tasks, counts.matching, counts.by_status, counts.total))
+    return RequestId._resolved((tasks, counts.matching, counts.by_status, counts.total))
 
 
 def _query(

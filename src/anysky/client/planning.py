@@ -53,22 +53,22 @@ def objective_of(target: "OptimizeTarget") -> Objective:
         raise InvalidInputError(
             f"What to minimize is OptimizeTarget.COST or OptimizeTarget.TIME, not {target!r}."
         )
-    return target.objective
+    return target._objective
 
 
 def optimize(given: "Task | Dag", minimize: "OptimizeTarget | None", all_clouds: bool) -> Plan:
     """Also sets each task's `best_resources`. Raises if a task fits nowhere."""
     from anysky.spec.sdk import Dag
 
-    dag = Dag.of(given)
-    header = replace(dag.to_header(), minimize=objective_of(dag.minimize if minimize is None else minimize))
-    specs = dag.to_specs()
+    dag = Dag._of(given)
+    header = replace(dag._to_header(), minimize=objective_of(dag.minimize if minimize is None else minimize))
+    specs = dag._to_specs()
     found = plan(specs, all_clouds, header=header)
     if lacking := next((each for each in found.tasks if not each.offers), None):
         raise ResourcesUnavailableError(lacking.explanation(), "\n".join(found.notes) or None)
-    for task, spec, each in zip(dag.in_order(), specs, found.tasks, strict=True):
+    for task, spec, each in zip(dag._in_order(), specs, found.tasks, strict=True):
         offer = each.offers[0]
-        task.best_resources = task.resources_behind(spec.resources[offer.alternative]).copy(
+        task.best_resources = task._resources_behind(spec.resources[offer.alternative]).copy(
             cloud=offer.cloud,
             region=offer.region,
             zone=offer.zone,

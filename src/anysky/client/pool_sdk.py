@@ -24,17 +24,17 @@ def pool_apply(
     if task is None:
         if workers is None:
             raise InvalidInputError("Give a task, a number of workers, or both.")
-        return RequestId.resolved(pools.resize(pool_name, workers))
+        return RequestId._resolved(pools.resize(pool_name, workers))
     parse_choice(mode, get_args(UpdateMode))
-    made_from = pools.Workers(task.to_spec())
+    made_from = pools.Workers(task._to_spec())
     for note in made_from.notes:
         warnings.warn(note, stacklevel=2)
-    return RequestId.resolved(made_from.apply(pool_name, workers, mode, lambda _: None))
+    return RequestId._resolved(made_from.apply(pool_name, workers, mode, lambda _: None))
 
 
 def pool_status(pool_names: str | Sequence[str] | None = None) -> RequestId[list[PoolInfo]]:
     """Lists pools with their workers, by default all."""
-    return RequestId.resolved(pools.listing(as_list(pool_names)))
+    return RequestId._resolved(pools.listing(as_list(pool_names)))
 
 
 def pool_down(
@@ -48,7 +48,7 @@ def pool_down(
         pools.down(name, purge)
     for name in names:
         pools.await_gone(name, lambda _: None)
-    return RequestId.resolved(None)
+    return RequestId._resolved(None)
 
 
 def pool_tail_logs(

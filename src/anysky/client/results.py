@@ -18,7 +18,7 @@ class RequestId(str, Generic[T]):
     result: tuple[T] | None = None
 
     @staticmethod
-    def resolved(value: U) -> "RequestId[U]":
+    def _resolved(value: U) -> "RequestId[U]":
         request_id = RequestId[U](f"answered-{os.urandom(8).hex()}")
         request_id.result = (value,)
         return request_id
@@ -33,7 +33,7 @@ class ClusterHandle(Struct, frozen=True, kw_only=True):
     info: ClusterInfo
 
     @classmethod
-    def of(cls, info: ClusterInfo) -> "ClusterHandle":
+    def _of(cls, info: ClusterInfo) -> "ClusterHandle":
         return cls(cluster_name=info.name, launched_nodes=info.nodes, head_ip=info.head_ip, info=info)
 
     @property
@@ -56,8 +56,8 @@ class ClusterRecord(ClusterInfo, kw_only=True):
     handle: ClusterHandle
 
     @classmethod
-    def of(cls, info: ClusterInfo) -> "ClusterRecord":
-        return cls(**structs.asdict(info), handle=ClusterHandle.of(info))
+    def _of(cls, info: ClusterInfo) -> "ClusterRecord":
+        return cls(**structs.asdict(info), handle=ClusterHandle._of(info))
 
 
 # The job's id, None if the task had nothing to run, and the cluster, None after a dry run.

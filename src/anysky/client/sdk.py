@@ -72,7 +72,7 @@ def launch(
     if dryrun:
         if seen.plan is not None:
             _require_offers(seen.plan)
-        return RequestId.resolved((None, None))
+        return RequestId._resolved((None, None))
     submission = wishes.Submission(spec, name)
     _warn(submission.notes + seen.notes)
     request = submission.launch(
@@ -97,7 +97,7 @@ def exec(
     spec, _ = wishes.for_exec(_only_task(task))
     if dryrun:
         wishes.preview(spec, reading.cluster(cluster_name).name, autostop=None)
-        return RequestId.resolved((None, None))
+        return RequestId._resolved((None, None))
     submission = wishes.Submission(spec, cluster_name)
     _warn(submission.notes)
     request = submission.exec(_silently)
@@ -110,7 +110,7 @@ def optimize(
     dag: Task | Dag, minimize: OptimizeTarget | None = None, all_clouds: bool = False
 ) -> RequestId[Plan]:
     """Resolves to the plan: each task's offers, best first, and their placement. Sets `best_resources`."""
-    return RequestId.resolved(planning.optimize(dag, minimize, all_clouds))
+    return RequestId._resolved(planning.optimize(dag, minimize, all_clouds))
 
 
 def status(
@@ -122,7 +122,7 @@ def status(
     names = [cluster_names] if isinstance(cluster_names, str) else cluster_names
     is_fresh = refresh is True or refresh == StatusRefreshMode.FORCE
     found = [] if names is not None and not names else reading.status(names or (), is_fresh, all_users)
-    return RequestId.resolved([ClusterRecord.of(info) for info in found])
+    return RequestId._resolved([ClusterRecord._of(info) for info in found])
 
 
 def start(
@@ -180,7 +180,7 @@ def autostop(
 def endpoints(cluster: str, port: int | str | None = None) -> RequestId[dict[int, str]]:
     """Resolves to the address of each of the cluster's open ports, or only of `port`."""
     found = reading.cluster(cluster).endpoints
-    return RequestId.resolved(
+    return RequestId._resolved(
         {key: value for key, value in found.items() if port is None or key == int(port)}
     )
 
@@ -190,7 +190,7 @@ def queue(
 ) -> RequestId[list[JobInfo]]:
     """Lists a cluster's jobs, newest first."""
     jobs = reading.queue(cluster_name)
-    return RequestId.resolved([job for job in jobs if not (skip_finished and job.status.is_terminal())])
+    return RequestId._resolved([job for job in jobs if not (skip_finished and job.status.is_terminal())])
 
 
 def job_status(
@@ -201,7 +201,7 @@ def job_status(
     found: dict[int | None, JobStatus | None] = {
         each: statuses.get(each) for each in job_ids or list(statuses)[:1]
     }
-    return RequestId.resolved(found or {None: None})
+    return RequestId._resolved(found or {None: None})
 
 
 def cancel(
@@ -209,7 +209,7 @@ def cancel(
 ) -> RequestId[None]:
     """Cancels jobs on a cluster. Without `job_ids` or `all`, it cancels the latest that has not ended."""
     if job_ids is not None and not job_ids and not (all or all_users):
-        return RequestId.resolved(None)
+        return RequestId._resolved(None)
     return RequestId(wishes.cancel(cluster_name, job_ids or (), all or all_users).request_id)
 
 
@@ -280,19 +280,19 @@ def download_logs(cluster_name: str, job_ids: Sequence[int | str] | None = None)
 
 def cost_report(days: float | None = 30, by: Grouping = "cluster") -> RequestId[list[CostRow]]:
     """Reports the costs of the last `days`, or with 0 or None of all time."""
-    return RequestId.resolved(money.cost_report(by, days))
+    return RequestId._resolved(money.cost_report(by, days))
 
 
 def events(
     name: str | None = None, job_id: int | None = None, limit: int | None = None
 ) -> RequestId[list[EventInfo]]:
     """Lists the events of a cluster, one of its jobs, a request, "budget" or everything, oldest first."""
-    return RequestId.resolved(reading.history(name, job_id, limit))
+    return RequestId._resolved(reading.history(name, job_id, limit))
 
 
 def orphans() -> RequestId[Orphans]:
     """Searches the providers for tagged machines that have no record, and says where it could not look."""
-    return RequestId.resolved(money.orphans())
+    return RequestId._resolved(money.orphans())
 
 
 def adopt(name: str, down: bool = False) -> RequestId[None]:
@@ -302,13 +302,13 @@ def adopt(name: str, down: bool = False) -> RequestId[None]:
 
 def storage_ls() -> RequestId[list[BucketInfo]]:
     """Lists the buckets that tasks have named."""
-    return RequestId.resolved(buckets.listing())
+    return RequestId._resolved(buckets.listing())
 
 
 def storage_delete(name: str) -> RequestId[None]:
     """Deletes a bucket that anysky created, with its files. Any other is only forgotten."""
     buckets.delete(name)
-    return RequestId.resolved(None)
+    return RequestId._resolved(None)
 
 
 def check(
@@ -316,7 +316,7 @@ def check(
 ) -> RequestId[list[ProviderCheck]]:
     """Says which providers can be used, each with its reason. `verbose` changes nothing."""
     config_flags = [f"active_workspace={workspace}"] if workspace else []
-    return RequestId.resolved(planning.check(infra_list or (), config_flags))
+    return RequestId._resolved(planning.check(infra_list or (), config_flags))
 
 
 def list_accelerators(
@@ -414,7 +414,7 @@ def api_cancel(
         reading.cancel_request(each)
         for each in (reading.cancellable_requests(all_users) if ids is None else ids)
     ]
-    return RequestId.resolved([request.request_id for request in ended if request.status == "CANCELLED"])
+    return RequestId._resolved([request.request_id for request in ended if request.status == "CANCELLED"])
 
 
 def api_info() -> ServerInfo:
@@ -455,12 +455,12 @@ def _result(
     request = reading.follow_request(request_id, on_event, follow, tail)
     if request.name not in ("launch", "exec", "start") or request.status == "RUNNING":
         return None
-    handle = ClusterHandle.of(reading.cluster(request.cluster_hash))
+    handle = ClusterHandle._of(reading.cluster(request.cluster_hash))
     return handle if request.name == "start" else (request.job_id, handle)
 
 
 def _only_task(given: Task | Dag) -> TaskSpec:
-    tasks = Dag.of(given).to_specs()
+    tasks = Dag._of(given)._to_specs()
     if len(tasks) != 1:
         raise NotSupportedError(f"A cluster takes one task at a time, and this Dag has {len(tasks)}.")
     return tasks[0]

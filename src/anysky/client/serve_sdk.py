@@ -22,25 +22,25 @@ def up(
 ) -> RequestId[tuple[str, str]]:
     """Starts a service. Resolves to its name and endpoint, which holds requests until a replica is ready."""
     info = _version(task).up(service_name or services.new_name(), host, port, lambda _: None)
-    return RequestId.resolved((info.name, info.endpoint or ""))
+    return RequestId._resolved((info.name, info.endpoint or ""))
 
 
 def update(task: Task, service_name: str, mode: UpdateMode = "rolling") -> RequestId[None]:
     """Gives a service a new version. The old replicas serve until the new ones are ready."""
     services.named(service_name)
     _version(task).update(service_name, _mode(mode), lambda _: None)
-    return RequestId.resolved(None)
+    return RequestId._resolved(None)
 
 
 def rollback(service_name: str, version: int | None = None, mode: UpdateMode = "rolling") -> RequestId[None]:
     """Goes back to `version`, or to the latest earlier one that has served."""
     services.roll_back(service_name, version, _mode(mode))
-    return RequestId.resolved(None)
+    return RequestId._resolved(None)
 
 
 def status(service_names: str | Sequence[str] | None = None) -> RequestId[list[ServiceInfo]]:
     """Lists services with their replicas, by default all."""
-    return RequestId.resolved(services.listing(as_list(service_names)))
+    return RequestId._resolved(services.listing(as_list(service_names)))
 
 
 def down(
@@ -54,13 +54,13 @@ def down(
         services.down(name, purge)
     for name in names:
         services.await_gone(name, lambda _: None)
-    return RequestId.resolved(None)
+    return RequestId._resolved(None)
 
 
 def terminate_replica(service_name: str, replica_id: int, purge: bool = False) -> RequestId[None]:
     """Drains one replica, and replaces it."""
     services.down(service_name, purge, replica_id)
-    return RequestId.resolved(None)
+    return RequestId._resolved(None)
 
 
 def tail_logs(
@@ -109,7 +109,7 @@ def _mode(mode: UpdateMode) -> UpdateMode:
 
 
 def _version(task: Task) -> services.Version:
-    version = services.Version(task.to_spec())
+    version = services.Version(task._to_spec())
     for note in version.notes:
         warnings.warn(note, stacklevel=3)
     return version

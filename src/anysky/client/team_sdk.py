@@ -56,7 +56,7 @@ def create_debug_dump(
     """Writes records and events to a zip file on this computer, and resolves to its path."""
     file = Path(tempfile.mkdtemp(prefix="anysky-"), "anysky-debug.zip")
     named = (request_ids or (), cluster_names or (), managed_job_ids or ())
-    return RequestId.resolved(diagnosing.write_dump(str(file), *named, recent_minutes))
+    return RequestId._resolved(diagnosing.write_dump(str(file), *named, recent_minutes))
 
 
 def download_debug_dump(dump_filename: str | Path, local_path: str | None = None) -> str:

@@ -45,11 +45,15 @@ class Survey:
     providers: dict[str, Provider] = field(default_factory=dict)
     markets: list[Market] = field(default_factory=list)
     unavailable: dict[str, str] = field(default_factory=dict)
+    lacks_a_cloud: bool = False
     notes: list[str] = field(default_factory=list)
     prices: CatalogSnapshot = field(default_factory=lambda: CatalogSnapshot([]))
     live: dict[str, Offers] = field(default_factory=dict)  # those with prices from the provider's own API
 
-    def leave_out(self, name: str, error: AnyskyError) -> None:
+    def leave_out(self, name: str, error: AnyskyError, is_named: bool) -> None:
+        self.lacks_a_cloud |= name in CLOUDS
+        if isinstance(error, NotSetUp) and not is_named:
+            return  # or each plan would list every provider that the user has nothing to do with
         self.unavailable[name] = error.one_line
         if isinstance(error, TooSlow):
             self.notes.append(f"{name} is left out, since {error.message}. Name it, to wait longer.")
@@ -120,12 +124,12 @@ class Marketplace:
             notes.append(f"No provider is set up in workspace {account.tenant}. {ASK_FOR_CREDENTIALS}")
         elif not survey.markets and None in clouds:
             notes.append(
-                "No provider is set up; `anysky check` says what each needs. To run on this computer, add "
-                "`--infra local`. To compare prices without an account, use `anysky plan --all-clouds`."
+                "To run on this computer, add `--infra local`. "
+                "To compare prices without an account, use `anysky plan --all-clouds`."
             )
-        elif not is_complete and survey.unavailable.keys() & CLOUDS and account.tenant:
+        elif not is_complete and survey.lacks_a_cloud and account.tenant:
             notes.append(f"It is workspace {account.tenant} that needs credentials. {ASK_FOR_CREDENTIALS}")
-        elif not is_complete and survey.unavailable.keys() & CLOUDS and not all_clouds:
+        elif not is_complete and survey.lacks_a_cloud and not all_clouds:
             notes.append("`anysky plan --all-clouds` includes the clouds that are not set up.")
         return Plan(tasks=plans, total_cost=total_hourly_cost(plans), notes=notes)
 
@@ -225,15 +229,13 @@ class Marketplace:
             if is_named:
                 survey.unavailable[name] = reason
             return None
-        provider = None
         try:
             provider = await self._providers.open_if_set_up(name, account)
             if provider.capabilities.only_when_named and not is_named:
                 return None
             await self._patience.ask(name, provider.identify(), self._patience.seconds_for(name, is_named))
         except AnyskyError as error:
-            if provider or is_named:  # or each plan would list every cloud that the user has no account with
-                survey.leave_out(name, error)
+            survey.leave_out(name, error, is_named)
             return None
         return provider
 
@@ -245,7 +247,7 @@ class Marketplace:
                 name, provider.offers(listed), self._patience.seconds_for(name, is_named)
             )
         except AnyskyError as error:
-            return survey.leave_out(name, error)
+            return survey.leave_out(name, error, is_named)
         survey.markets.append(offers.market)
         survey.notes += offers.notes
         if offers.read_at:

@@ -17,7 +17,7 @@ from anysky.nodes.transport import Site, Unreachable
 from anysky.planner.accelerators import canonical_name
 from anysky.planner.markets import Capabilities, HostMarket, Market
 from anysky.providers.contract import Offers
-from anysky.providers.errors import CredentialsError
+from anysky.providers.errors import CredentialsError, NotSetUp
 from anysky.providers.host_folders import PoolFolders
 from anysky.providers.shared_hosts import SharedHosts, Survey
 from anysky.providers.volumes import Volumes
@@ -127,10 +127,11 @@ class Ssh(SharedHosts):
         except AnyskyError as error:
             raise CredentialsError(error.message) from error
         if not pools:
-            first = (
-                "run" if find_settings_file(_FILE_NAME) else f"list your machines in {_FILE_NAME}, then run"
+            if find_settings_file(_FILE_NAME):
+                raise CredentialsError("no node pool is up: run `anysky ssh up`")
+            raise NotSetUp(
+                f"no node pool is up: list your machines in {_FILE_NAME}, then run `anysky ssh up`"
             )
-            raise CredentialsError(f"no node pool is up: {first} `anysky ssh up`")
         allowed = self.account.config.get("ssh.allowed_node_pools")
         pools = {name: pool for name, pool in pools.items() if allowed is None or name in allowed}
         if not pools:

@@ -59,7 +59,7 @@ def is_read(operation: str) -> bool:
 def no_credentials() -> CredentialsError:
     return NotSetUp(
         "no AWS credentials were found",
-        "Run `aws configure` or `aws sso login`, or set AWS_PROFILE. `anysky check` finds an instance role.",
+        "Run `aws configure` or `aws sso login`, or set AWS_PROFILE. On EC2, `anysky check` tries its role.",
     )
 
 

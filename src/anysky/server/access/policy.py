@@ -37,11 +37,11 @@ async def judge(
         request = UserRequest(
             task_from(task), PolicyConfig(shown.data), name, options, False, User(user, user)
         )
-        before = request.task.to_spec()
+        before = request.task._to_spec()
         async with asyncio.timeout(_SECONDS):
             is_url = policy.lower().startswith(("http://", "https://"))
             verdict = await (_ask_url if is_url else _ask_class)(policy, request)
-        after = verdict.task.to_spec()
+        after = verdict.task._to_spec()
         changes = Config(_changes(shown.data, verdict.skypilot_config)).overlaid(after.config).data
         return _applied(task, before, after), changes
     except UserRequestRejectedByPolicy:

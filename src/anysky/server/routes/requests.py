@@ -49,7 +49,7 @@ async def list_requests(
 
 
 @routes("GET", "/requests/{prefix}/updates", Need.VIEWER)
-async def updates(
+async def request_updates(
     services: Services,
     request: web.Request,
     prefix: str,

@@ -69,7 +69,7 @@ async def login_methods(services: Services) -> LoginMethods:
 
 
 @routes("POST", "/auth/password", Need.ANYONE)
-async def with_password(services: Services, request: web.Request, body: PasswordLogin) -> IssuedToken:
+async def log_in_with_password(services: Services, request: web.Request, body: PasswordLogin) -> IssuedToken:
     """A token for the session."""
     address = identifying.address_of(request, services.premises.settings.last_good())
     user = await _user_with(services, body.user.strip().lower(), body.password, address)
@@ -79,7 +79,7 @@ async def with_password(services: Services, request: web.Request, body: Password
 
 
 @routes("GET", "/auth/browser", Need.ANYONE)
-async def in_browser(
+async def log_in_with_browser(
     services: Services, request: web.Request, challenge: Challenge | None = None, port: Port | None = None
 ) -> web.Response:
     """Ends with a code for /auth/code: sent to `port` on the browser's loopback, or else shown.
@@ -101,7 +101,7 @@ async def in_browser(
 
 
 @routes("GET", "/auth/callback", Need.ANYONE)
-async def from_provider(
+async def provider_callback(
     services: Services, request: web.Request, state: str, code: str = "", error: str = ""
 ) -> web.Response:
     """Where the OpenID provider sends the browser back to."""
@@ -118,7 +118,7 @@ async def from_provider(
 
 
 @routes("POST", "/auth/code", Need.ANYONE)
-async def with_code(services: Services, request: web.Request, body: CodeLogin) -> IssuedToken:
+async def log_in_with_code(services: Services, request: web.Request, body: CodeLogin) -> IssuedToken:
     """A token for the session."""
     config, grant = services.premises.settings.last_good(), _unsealed(services, body.code, _Grant)
     if grant.challenge != challenge_of(body.verifier):

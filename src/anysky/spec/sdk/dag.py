@@ -32,7 +32,7 @@ class OptimizeTarget(Enum):
     TIME = 1
 
     @property
-    def objective(self) -> Objective:
+    def _objective(self) -> Objective:
         return "time" if self is OptimizeTarget.TIME else "cost"
 
 
@@ -58,7 +58,7 @@ class Dag(left_out.ExplainsAbsence):
         self.inter_connection: bool | None = None
 
     @classmethod
-    def of(cls, given: "Task | Dag") -> "Dag":
+    def _of(cls, given: "Task | Dag") -> "Dag":
         """A Dag itself, or one that holds only this task."""
         from anysky.spec.sdk.task import Task
 
@@ -95,7 +95,7 @@ class Dag(left_out.ExplainsAbsence):
         dag.primary_tasks = list(header.primary_tasks) or None
         dag.termination_delay = header.termination_delay or None
         # In an empty context, so that they join no Dag that is open.
-        dag.tasks = [Context().run(Task.from_draft, draft) for draft in drafts]
+        dag.tasks = [Context().run(Task._from_draft, draft) for draft in drafts]
         outlines = [
             TaskSpec(each.fields.get("name"), depends_on=each.fields.get("depends_on")) for each in drafts
         ]
@@ -130,14 +130,14 @@ class Dag(left_out.ExplainsAbsence):
 
     def is_chain(self) -> bool:
         """Whether each task waits for just the one before it."""
-        order = self.in_order()
+        order = self._in_order()
         return set(self.edges) == set(pairwise(order))
 
-    def to_specs(self) -> list[TaskSpec]:
+    def _to_specs(self) -> list[TaskSpec]:
         """Each task comes after those that it waits for."""
-        return [msgspec.structs.replace(task.to_spec(), **links) for task, links in self._links().items()]
+        return [msgspec.structs.replace(task._to_spec(), **links) for task, links in self._links().items()]
 
-    def to_header(self) -> GroupHeader:
+    def _to_header(self) -> GroupHeader:
         return msgspec.convert(self._header_fields(), GroupHeader)
 
     def to_yaml_str(self) -> str:
@@ -151,7 +151,7 @@ class Dag(left_out.ExplainsAbsence):
         fields = {
             "name": self.name,
             "execution": str(self.execution),
-            "minimize": self.minimize.objective,
+            "minimize": self.minimize._objective,
             "primary_tasks": self.primary_tasks,
             "termination_delay": self.termination_delay,
             "inter_connection": self.inter_connection,
@@ -160,7 +160,7 @@ class Dag(left_out.ExplainsAbsence):
 
     def _links(self) -> dict["Task", dict[str, Any]]:
         """The tasks in order, each with the fields that tie it to the others. A chain needs none."""
-        order = self.in_order()
+        order = self._in_order()
         if self.is_job_group() and self.edges:
             raise InvalidInputError(
                 "The tasks of a job group all start at once.", "Remove the `>>` between them."
@@ -181,7 +181,7 @@ class Dag(left_out.ExplainsAbsence):
             parents[second].append(names[first])
         return {task: {"name": names[task], "depends_on": tuple(parents[task])} for task in order}
 
-    def in_order(self) -> list["Task"]:
+    def _in_order(self) -> list["Task"]:
         """The tasks as plans and queues list them: each after those that it waits for."""
         positions = {task: position for position, task in enumerate(self.tasks)}
         parents: list[list[int]] = [[] for _ in self.tasks]

@@ -69,7 +69,7 @@ class Resources(left_out.ExplainsAbsence):
         """Returns the data of a task file's `resources`."""
         return deepcopy(self._options)
 
-    def to_spec(self) -> ResourceSpec:
+    def _to_spec(self) -> ResourceSpec:
         return self._spec
 
     def copy(self, **override: Any) -> "Resources":

@@ -138,15 +138,15 @@ class Task(left_out.ExplainsAbsence):
                 ("depends_on",), "One task has none to wait for. Join tasks in a Dag, with `a >> b`."
             )
         conclude(report)
-        return cls.from_draft(draft).update_envs(env_overrides).update_secrets(secrets_overrides)
+        return cls._from_draft(draft).update_envs(env_overrides).update_secrets(secrets_overrides)
 
     @classmethod
     def _from_file(cls, file: TaskFile, report: Report) -> Self:
         conclude(report)
-        return cls.from_draft(file.only_task(str(report.source)))
+        return cls._from_draft(file.only_task(str(report.source)))
 
     @classmethod
-    def from_draft(cls, draft: TaskDraft) -> Self:
+    def _from_draft(cls, draft: TaskDraft) -> Self:
         fields = draft.fields
         resources = Resources.from_yaml_config(fields.get("resources"))
         task = cls(envs=draft.envs, secrets=draft.secrets, resources=resources)
@@ -181,7 +181,7 @@ class Task(left_out.ExplainsAbsence):
         }
         return dict(checked(TASK, given, "Task"))
 
-    def to_spec(self) -> TaskSpec:
+    def _to_spec(self) -> TaskSpec:
         """The task as it stands, with its variables filled in."""
         report = Report("Task")
         spec = read_task(self.to_yaml_config(include_secrets=True), report).finish(report)
@@ -198,10 +198,10 @@ class Task(left_out.ExplainsAbsence):
         configs = [resources.to_yaml_config() for resources in alternatives]
         return configs[0] if len(configs) == 1 else {"ordered" if ordered else "any_of": configs}
 
-    def resources_behind(self, spec: ResourceSpec) -> Resources:
-        """Those that became this alternative of `to_spec()`, which may have changed market and estimate."""
+    def _resources_behind(self, spec: ResourceSpec) -> Resources:
+        """Those that became this alternative of `_to_spec()`, which may have changed market and estimate."""
         changed = {"use_spot": spec.use_spot, "estimated_duration": spec.estimated_duration}
-        return next(each for each in self.resources if replace(each.to_spec(), **changed) == spec)
+        return next(each for each in self.resources if replace(each._to_spec(), **changed) == spec)
 
     def _config_with_hooks(self) -> dict[str, Any]:
         hooks = [resources.hooks or [] for resources in self.resources]

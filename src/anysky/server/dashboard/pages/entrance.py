@@ -12,7 +12,7 @@ from anysky.errors import NotAuthenticatedError, NotFoundError
 from anysky.server.access import browsers
 from anysky.server.access.visitors import Need
 from anysky.server.dashboard.rendering import PageRoutes
-from anysky.server.routes.signing_in import with_password
+from anysky.server.routes.signing_in import log_in_with_password
 from anysky.server.services import Services
 from anysky.state import users
 
@@ -41,7 +41,7 @@ async def sign_in(services: Services, request: web.Request) -> web.Response:
     form = dict(parse_qsl((await request.read()).decode(errors="replace")))
     login = PasswordLogin(form.get("user", "")[:200].replace("\0", ""), form.get("password", ""))
     return browsers.admit(
-        services, request, browsers.session_with(await with_password(services, request, login))
+        services, request, browsers.session_with(await log_in_with_password(services, request, login))
     )
 
 
