@@ -164,7 +164,7 @@ def test_each_task_flag_changes_the_task():
         assert task_with(*beside, *as_typed(flag)) != task_with(*beside), flag
 
 
-@pytest.mark.parametrize("path", ["launch"])
+@pytest.mark.parametrize("path", ["launch", "jobs launch"])
 @pytest.mark.parametrize(
     ("value", "wanted"), [("-5", (-5, "low")), ("high", (3, "high")), ("None", (None, None))]
 )

@@ -65,7 +65,7 @@ def test_a_clusters_variables_hooks_and_placing_it_for_time(command):
     assert "shown" in [row.name for row in sky.get(sky.cost_report(0))]
 
 
-def test_a_groups_variables_and_the_queues_filters():
+def test_a_groups_variables_and_the_queues_filters(command):
     with sky.Dag() as dag:
         local_task("shower", run=SHOW.format("run"), api_server_access=True)
         local_task("other", run="true")
@@ -86,6 +86,8 @@ def test_a_groups_variables_and_the_queues_filters():
         ("name_match", "ai", "absent"),
     ]:
         assert [sky.get(sky.jobs.queue_v2(**{name: each}))[1] for each in (fitting, other)] == [1, 0], name
+    shown = ["pair" in command(f"jobs queue {flags}") for flags in ("-s", "-s -v", "-s failed,succeeded", "")]
+    assert shown == [False, False, True, True]
 
 
 def test_a_pool_without_a_name_and_its_logs(command):

@@ -23,9 +23,7 @@ from anysky.spec.resources import JobRecovery, ResourceSpec
     metavar="STRATEGY",
     help="After a preemption, try the same region last (EAGER_NEXT_REGION, the default) or first (FAILOVER).",
 )
-@click.option(
-    "--priority", type=click.IntRange(-1000, 1000), metavar="N", help="Higher goes first. Default: 0."
-)
+@options.priority_option
 @options.minimize_option
 @click.option("-p", "--pool", help="Run on a worker of this pool.")
 @click.option("--num-jobs", type=click.IntRange(1), default=1, metavar="N", help="Submit N copies.")
@@ -85,8 +83,6 @@ def _check(entry: tuple[str, ...], flags: dict[str, Any]) -> None:
 
 
 def _with_flags(resources: ResourceSpec, flags: dict[str, Any]) -> ResourceSpec:
-    if flags["priority"] is not None:
-        resources = replace(resources, priority=flags["priority"])
     if strategy := flags["job_recovery"]:
         recovery = replace(resources.job_recovery or JobRecovery(), strategy=strategy)
         resources = replace(resources, job_recovery=None if strategy == "none" else recovery)

@@ -3,13 +3,13 @@
 import datetime
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 from anysky.api import phrases
-from anysky.api.managed import FollowCall, JobNews, JobsQuery
+from anysky.api.managed import FollowCall, JobNews, JobsQuery, ManagedJobStatus
 from anysky.cli import job_pools, job_streams, options, output
 from anysky.cli.job_launch import launch
 from anysky.cli.job_table import print_jobs, print_tally
@@ -21,6 +21,7 @@ from anysky.spec.units import parse_duration
 
 _JOB_ID = click.IntRange(0, 2**31 - 1)
 _DEFAULT_LIMIT = 50
+_NO_STATUS = "\0"  # stands for a bare -s, and cannot be typed
 _MOST_NAMED = 10
 
 
@@ -39,6 +40,10 @@ def _moment(text: str) -> float:
         return datetime.datetime.fromisoformat(text.strip()).timestamp()
     except (ValueError, OverflowError):
         raise InvalidInputError("That is not a time.", "Write 2026-01-31, or '2026-01-31 14:30'.") from None
+
+
+def _statuses(texts: Sequence[str]) -> tuple[list[ManagedJobStatus], bool]:
+    return managed.statuses_named([text for text in texts if text != _NO_STATUS]), _NO_STATUS in texts
 
 
 def _task(text: str) -> int | str:
@@ -64,8 +69,10 @@ def jobs() -> None:
     *("-s", "--status", "statuses"),
     multiple=True,
     metavar="STATUS",
-    callback=_parsing(managed.statuses_named),
-    help="Only jobs with a task in this status. Repeatable.",
+    is_flag=False,
+    flag_value=_NO_STATUS,
+    callback=_parsing(_statuses),
+    help="Only jobs with a task in this status. Repeatable. Without one, as --skip-finished.",
 )
 @click.option(
     "--since", metavar="TIME", callback=_parsing(parse_duration), help="Only those of the last 30m, 2d, ..."
@@ -87,10 +94,11 @@ def queue(everything: bool, limit: int | None, verbose: bool, since: float | Non
     if since is not None and flags["after"] is not None:
         raise click.UsageError("Give --since or --after, not both.")
     limit = None if everything else limit or _DEFAULT_LIMIT
+    statuses, is_bare = flags["statuses"]
     query = JobsQuery(
         limit=limit and limit + 1,  # one more tells whether any are left out
-        statuses=flags["statuses"],
-        skip_finished=flags["skip_finished"],
+        statuses=statuses,
+        skip_finished=flags["skip_finished"] or is_bare,
         submitted_after=flags["after"] if since is None else time.time() - since,
         submitted_before=flags["before"],
         infra=flags["infra"],

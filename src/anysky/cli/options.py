@@ -134,7 +134,7 @@ minimize_option = click.option(
 priority_option = click.option(
     "--priority",
     metavar="N|CLASS",
-    help="Among waiting managed jobs, from -1000 to 1000. A name is a priority class on Kubernetes.",
+    help="-1000 to 1000: of waiting managed jobs, the highest goes first. Or a Kubernetes priority class.",
 )
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 async_option = click.option("--async/--no-async", "is_async", help="Return as soon as the request is stored.")
