@@ -7,6 +7,7 @@ import pytest
 
 from anysky.errors import AnyskyError
 from anysky.server import stores
+from tests.e2e.user import until
 
 
 async def open_and_close(home):
@@ -57,7 +58,12 @@ def test_the_way_back_finds_the_machine_with_its_job_still_running(sky):
     gate = sky.folder / "gate"
     sky.launch("c", "-d", f"echo before; until [ -e {gate} ]; do sleep 0.05; done; echo after")
     sky.await_log("c", 1, "before")
-    sky.kill_server()
+    for name in ("state.db", "state.db-wal"):
+        with (sky.state / name).open("r+b") as database:
+            database.write(b"\xa5" * (sky.state / name).stat().st_size)
+    # The server has some pages in memory, and meets the damage only when it needs others.
+    until(lambda: "is damaged" in sky("autostop", "-y", "c", "-i", 60, expect=None).stderr)
+    sky("api", "stop")
     for file in sky.state.glob("state.db*"):
         file.rename(sky.folder / file.name)
     (sky.state / "server.json").write_text("[1")

@@ -19,6 +19,7 @@ from anysky.state.rows import StoredNode
 log = logging.getLogger(__name__)
 
 _STEADY_SECONDS = 2
+_LONGEST_FLAP_PAUSE_SECONDS = 5
 
 
 class NodeLink:
@@ -56,7 +57,7 @@ class NodeLink:
             self._link.close()
 
     async def _keep(self) -> None:
-        loop = asyncio.get_running_loop()
+        loop, flaps = asyncio.get_running_loop(), 0
         while True:
             try:
                 self._link = await self._open()
@@ -81,8 +82,9 @@ class NodeLink:
             await self._link.wait_closed()
             log.info("the link to %s broke: %s", self.node.id, self._link.failure)
             self._wake()
-            if loop.time() - opened_at < _STEADY_SECONDS:
-                await asyncio.sleep(0.2)
+            flaps = flaps + 1 if loop.time() - opened_at < _STEADY_SECONDS else 0
+            if flaps:  # as for as long as what it brings cannot be stored
+                await asyncio.sleep(backoff(flaps, first=0.2, longest=_LONGEST_FLAP_PAUSE_SECONDS))
 
     async def _rest_after(self, failure: Unreachable) -> None:
         self.failure = failure

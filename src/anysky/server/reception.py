@@ -53,9 +53,12 @@ class Reception:
             arguments = await route.arguments_in(request.clone(client_max_size=_MOST_ANONYMOUS_BYTES))
             return await route.function(self._services, **arguments)
         premises, claim = self._premises, claim_of(request)
+        if route.needs == Need.OPERATOR and claim.operator is not None:
+            # Known without the database, so that a server whose database is damaged can be stopped.
+            return await route.function(self._services, **await route.arguments_in(request))
         visitor = request[VISITOR] = await self._identify(claim)
         is_outdated = protocol.is_newer(request.headers.get(protocol.BUILD_HEADER, ""), self._build)
-        if is_outdated and not (visitor.is_remote or premises.is_team or route.needs == Need.OPERATOR):
+        if is_outdated and not (visitor.is_remote or premises.is_team):
             return json_response({"code": protocol.OUTDATED_SERVER, "message": "The server is too old."}, 409)
         if visitor.is_remote:
             rate = premises.settings.last_good().get("api_server.requests_per_second", _CALLS_PER_SECOND)
