@@ -150,6 +150,8 @@ def test_jobs_share_cards_by_fractions_and_wait_their_turn(sky):
     assert [sky.job("cards", job)["status"] for job in jobs[3:]] == ["PENDING", "PENDING"]
     sky("cancel", "-y", "cards", jobs[0])
     assert "behind job" in sky.job("cards", jobs[4])["reason"]
+    last = submit(sky, "cards", "--gpus", "H100:2", hold)
+    until(lambda: (sky.job("cards", last)["reason"] or "").endswith(f"behind job {jobs[4]}"))
     sky("cancel", "-y", "cards", jobs[1])
     sky.await_log("cards", jobs[3], "cards=1/1\n")
     sky.await_log("cards", jobs[4], "cards=0/1\n")

@@ -93,15 +93,17 @@ class Queue:
 
     def _schedule(self) -> None:
         setting_up: int | None = None
-        first_for_cards: int | None = None
+        # Each names the one just ahead, or the start of one job would change the reasons of all the others.
+        last_for_cards: int | None = None
         for job in list(self.jobs.values()):
             if job.phase is None and not job.has_ended and job.id not in self._running and not self.paused:
                 if setting_up is not None:
                     job.wait_for(f"waiting for the setup of job {setting_up}")
-                elif first_for_cards is not None and job.order["accelerators"] and not job.needs_setup:
-                    job.wait_for(f"waiting for accelerators, behind job {first_for_cards}")
+                elif last_for_cards is not None and job.order["accelerators"] and not job.needs_setup:
+                    job.wait_for(f"waiting for accelerators, behind job {last_for_cards}")
+                    last_for_cards = job.id
                 elif not self._try_to_begin(job) and job.order["accelerators"]:
-                    first_for_cards = first_for_cards or job.id
+                    last_for_cards = last_for_cards or job.id
             if job.phase is not None and job.id not in self._running:
                 self._running.add(job.id)
                 spawn(self._run(job))

@@ -142,12 +142,17 @@ def _await_room(tx: Transaction, cluster_id: str, job_id: int, cause: str) -> bo
 
 
 def _apply(tx: Transaction, cluster_id: str, report: Report, is_first: bool) -> set[int]:
-    """Returns the ids of the cluster's open jobs."""
+    """Returns which of the jobs in it are open. After the first, a report has only those that changed."""
     cluster = clusters.get(tx, cluster_id)
     if any(report["notices"]):
         notices.record(tx, cluster_id, report["notices"])
-    open_jobs = {job.id: job for job in jobs.still_open(tx, cluster_id)}
     told = {job["id"]: job for job in report["jobs"]}
+    stored = (
+        jobs.still_open(tx, cluster_id)
+        if is_first
+        else [jobs.get(tx, cluster_id, each) for each in sorted(told)]
+    )
+    open_jobs = {job.id: job for job in stored if job and job.is_open}
     # After an adoption or a restore from backup, the head knows of jobs that the database does not.
     open_jobs |= {job_id: _take_on(tx, cluster, job_id) for job_id in told if job_id > cluster.last_job_id}
     for job in open_jobs.values():

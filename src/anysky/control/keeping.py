@@ -1,5 +1,7 @@
 """What the reconcilers that keep clusters share: those of managed jobs, pools and services."""
 
+import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +12,10 @@ from anysky.control.world import World
 from anysky.state.rows import Cluster, Group
 
 BUDGET_PAUSE_SECONDS = 60.0  # before a cluster that the budget refused is asked for again
+# A step reads every cluster that it follows, so a step for each change of each would be quadratic.
+_FEW_FOLLOWED = 8
+_REST_SECONDS_EACH = 0.005
+_LONGEST_REST_SECONDS = 5.0
 
 
 class ClusterHandles(NamedTuple):
@@ -44,7 +50,20 @@ class Follows:
         self._handles = handles
         self._wake = wake
         self._subscriptions: dict[str, Callable[[], None]] = {}
+        self._woken_at = -math.inf
+        self._alarm: asyncio.TimerHandle | None = None
         self.looked_at: set[str] = set()
+
+    def hear(self) -> None:
+        """A change after a calm is acted on at once. Those that follow it wait for the end of a rest."""
+        if self._alarm is not None:
+            return
+        loop = asyncio.get_running_loop()
+        rest = min((len(self._subscriptions) - _FEW_FOLLOWED) * _REST_SECONDS_EACH, _LONGEST_REST_SECONDS)
+        if loop.time() < self._woken_at + rest:
+            self._alarm = loop.call_at(self._woken_at + rest, self._ring)
+        else:
+            self._ring()
 
     async def carry_out(self, effects: Effects) -> float | None:
         """Returns the seconds until the next step."""
@@ -62,9 +81,15 @@ class Follows:
 
     def close(self) -> None:
         self._follow(set())
+        if self._alarm is not None:
+            self._alarm.cancel()
+
+    def _ring(self) -> None:
+        self._alarm, self._woken_at = None, asyncio.get_running_loop().time()
+        self._wake()
 
     def _follow(self, object_ids: set[str]) -> None:
         for object_id in self._subscriptions.keys() - object_ids:
             self._subscriptions.pop(object_id)()
         for object_id in sorted(object_ids - self._subscriptions.keys()):
-            self._subscriptions[object_id] = self._world.database.subscribe(object_id, self._wake)
+            self._subscriptions[object_id] = self._world.database.subscribe(object_id, self.hear)

@@ -105,10 +105,8 @@ def fail_job(tx: Transaction, job: Job, status: JobStatus, error: AnyskyError) -
 
 def cancel_job(tx: Transaction, cluster: Cluster, job: Job, reason: str, grace: float = 0) -> None:
     # Jobs are handed over in order, and only to a cluster that has come up: no other can be on its way.
-    first_waiting = next(
-        (each for each in jobs.still_open(tx, cluster.id) if each.status == JobStatus.INIT), None
-    )
-    is_on_its_way = job == first_waiting and cluster.applied_version and not job.is_withheld
+    is_first = job.status == JobStatus.INIT and job == jobs.first_undelivered(tx, cluster.id)
+    is_on_its_way = is_first and cluster.applied_version and not job.is_withheld
     job = jobs.change(tx, job, cancel_reason=reason, cancel_grace=grace)
     if job.status == JobStatus.INIT and not is_on_its_way:
         fail_job(tx, job, JobStatus.CANCELLED, RequestCancelled(reason))
@@ -165,10 +163,11 @@ def _tell_verdicts(tx: Transaction, cluster: Cluster, request: Request) -> None:
 
 
 def _has_come_true(tx: Transaction, cluster: Cluster, request: Request) -> bool:
-    statuses = [job.status for job_id in request.job_ids if (job := jobs.get(tx, cluster.id, job_id))]
+    # The last first: of many that are cancelled, it is the last to end.
+    found = filter(None, (jobs.get(tx, cluster.id, job_id) for job_id in reversed(request.job_ids)))
     is_applied = cluster.applied_version >= request.settings_version
     if request.name == "cancel":
-        return all(status.is_terminal() for status in statuses)
+        return all(job.status.is_terminal() for job in found)
     if request.name == "autostop":
         return is_applied or cluster.wanted != "up"
     if request.name == "stop":
@@ -177,6 +176,6 @@ def _has_come_true(tx: Transaction, cluster: Cluster, request: Request) -> bool:
         return True
     if request.name == "down":
         return cluster.ended_at is not None
-    if statuses:
+    if statuses := [job.status for job in found]:
         return JobStatus.INIT not in statuses  # a job that never reached the head fails its request itself
     return is_applied and cluster.status == ClusterStatus.UP and cluster.last_job_id != UNKNOWN_JOB_ID

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -25,7 +26,10 @@ async def configure_nodes(machines: Machines, links: Links, lease: Lease, awaite
     if cluster.has_deadline:
         deadline = await lease.run(lambda tx: deadline_of(tx, machines.world, cluster, group.offer))
     workers = [each for rank, each in links.by_rank.items() if rank and each.link]
-    replies = await asyncio.gather(*(_send(each, machines, lease, 0, deadline) for each in workers))
+    replies: list[int | None] = []
+    if workers:
+        settings_for = _settings(machines, 0, deadline, is_for_head=False)
+        replies = await asyncio.gather(*(_send(each, settings_for, machines, lease) for each in workers))
     ports = {each.node.rank: port for each, port in zip(workers, replies, strict=True) if port}
     nodes = [replace(node, port=ports.get(node.rank, node.port)) for node in group.nodes]
     if nodes != group.nodes:
@@ -33,14 +37,16 @@ async def configure_nodes(machines: Machines, links: Links, lease: Lease, awaite
         machines = Machines(machines.world, machines.cluster, changed)
     if links.link(0) is None or any(not node.port for node in nodes[1:] if node.state != "gone"):
         return False
-    await _send(links.by_rank[0], machines, lease, awaited_job, deadline)
+    await _send(
+        links.by_rank[0], _settings(machines, awaited_job, deadline, is_for_head=True), machines, lease
+    )
     return True
 
 
 async def _send(
-    node: NodeLink, machines: Machines, lease: Lease, awaited_job: int, deadline: Deadline | None
+    node: NodeLink, settings_for: Callable[[NodeLink], Settings], machines: Machines, lease: Lease
 ) -> int | None:
-    settings, link = _settings(machines, node, awaited_job, deadline), node.link
+    settings, link = settings_for(node), node.link
     if node.container is not None:
         settings = node.container.adapt(settings)
     if link is None or settings == node.settings_sent:
@@ -52,14 +58,17 @@ async def _send(
     return port
 
 
-def _settings(machines: Machines, link: NodeLink, awaited_job: int, deadline: Deadline | None) -> Settings:
+def _settings(
+    machines: Machines, awaited_job: int, deadline: Deadline | None, *, is_for_head: bool
+) -> Callable[[NodeLink], Settings]:
+    """What the workers have in common grows with their number, so it is worked out once for all."""
     cluster, group, spec = machines.cluster, machines.group, machines.spec
-    provider, rank = machines.unverified_provider(), link.node.rank
+    provider = machines.unverified_provider()
     members: list[Member] = [
         {
             "name": node_name(node.rank),
             "address": node.internal_address or node.address or "",
-            "port": node.port if rank == 0 else 0,
+            "port": node.port if is_for_head else 0,
             "cards": node.cards,
         }
         for node in group.nodes
@@ -73,9 +82,10 @@ def _settings(machines: Machines, link: NodeLink, awaited_job: int, deadline: De
             events, timeout = ["down" if timer.down else "stop"], timer.hook_timeout or _HOOK_SECONDS
             hooks.append({"run": timer.hook, "events": events, "timeout": timeout, "envs": {}})
     place = {"cloud": group.offer.cloud, "region": group.offer.region, "zone": group.offer.zone}
-    return {
+    gone = [node for node in group.nodes[1:] if node.state in ("gone", "stopped")]
+    return lambda link: {
         "generation": group.generation,
-        "rank": rank,
+        "rank": link.node.rank,
         "members": members,
         "shared_host": link.is_shared,
         "listen_address": provider.listen_address(),
@@ -89,9 +99,7 @@ def _settings(machines: Machines, link: NodeLink, awaited_job: int, deadline: De
         "notice": provider.notice(spec, as_node(link.node)),
         "home_files": provider.home_files(spec),
         "awaited_job": awaited_job if autostop else 0,
-        "lost_nodes": {
-            node_name(node.rank): node.fate for node in group.nodes[1:] if node.state in ("gone", "stopped")
-        },
+        "lost_nodes": {node_name(node.rank): node.fate for node in gone},
         "host_names": cluster.peers.addresses if cluster.peers else {},
         "orphan_seconds": ORPHAN_SECONDS,
         "tools": provider.depot.settings,

@@ -16,6 +16,7 @@ _OF_CLUSTER = sa.select(jobs).where(jobs.c.cluster_id == sa.bindparam("cluster_i
 _NEWEST_FIRST = _OF_CLUSTER.order_by(jobs.c.id.desc())
 _ONE = _OF_CLUSTER.where(jobs.c.id == sa.bindparam("id"))
 _OPEN = _OF_CLUSTER.where(jobs.c.is_open == sa.true()).order_by(jobs.c.id)
+_FIRST_UNDELIVERED = _OPEN.where(jobs.c.status == JobStatus.INIT).limit(1)
 _LATEST_SETUP = _OF_CLUSTER.where(jobs.c.setup_digest.is_not(None)).order_by(jobs.c.id.desc()).limit(1)
 
 
@@ -29,6 +30,10 @@ def newest_first(tx: Transaction, cluster_id: str) -> list[Job]:
 
 def still_open(tx: Transaction, cluster_id: str) -> list[Job]:
     return tx.rows(Job, _OPEN, cluster_id=cluster_id)
+
+
+def first_undelivered(tx: Transaction, cluster_id: str) -> Job | None:
+    return tx.row(Job, _FIRST_UNDELIVERED, cluster_id=cluster_id)
 
 
 def latest_with_setup(tx: Transaction, cluster_id: str) -> Job | None:

@@ -40,12 +40,17 @@ def seats(task: TaskSpec, offer: Offer) -> int:
     return max(1, min((int(has / needs + 1e-6) for has, needs in shares if has and needs), default=1))
 
 
+def _copies_of(job: ManagedJob) -> range:
+    """The ids of the jobs of its submission."""
+    return range(job.id - job.rank, job.id - job.rank + job.count)
+
+
 class Dispatch:
     def __init__(self, tx: Transaction, world: World, hosts: list[Host]) -> None:
         self._tx = tx
         self._world = world
         self._hosts = hosts
-        self._full: set[tuple[str, int]] = set()  # kinds of task for which there is no room
+        self._full: list[tuple[int, range]] = []  # tasks for which there is no room, and their jobs
         self.job_ids: list[int] = []  # to wake
         self.due: list[float] = []
 
@@ -53,11 +58,11 @@ class Dispatch:
         for task in (
             lines.first(self._tx, line, "waiting", len(self._hosts) + _LOOK_AHEAD) if self._hosts else ()
         ):
-            job = managed.get(self._tx, task.job_id)
-            assert job is not None
             if task.not_before > self._tx.now:
                 self.due.append(task.not_before)
-            elif (job.request_id, task.id) not in self._full:
+            elif not any(task.id == full and task.job_id in copies for full, copies in self._full):
+                job = managed.get(self._tx, task.job_id)
+                assert job is not None
                 self._place(job, task)
 
     def _place(self, job: ManagedJob, task: ManagedTask) -> None:
@@ -67,7 +72,7 @@ class Dispatch:
             return
         host = next((each for each in self._hosts if self._has_room(each, job, task, spec)), None)
         if host is None:
-            self._full.add((job.request_id, task.id))
+            self._full.append((task.id, _copies_of(job)))
             return
         self.job_ids.append(job.id)
         try:
@@ -92,7 +97,5 @@ class Dispatch:
         if not host.guests:
             return True
         other = host.guests[0]
-        is_copy = (
-            other.task_id == task.id and job.id - job.rank <= other.job_id < job.id - job.rank + job.count
-        )
+        is_copy = other.task_id == task.id and other.job_id in _copies_of(job)
         return is_copy and len(host.guests) < seats(spec, host.offer)

@@ -27,7 +27,6 @@ class ServiceReconciler:
         self._lease = lease
         self._handles = handles
         self._follows = Follows(world, handles, wake)
-        self._wake = wake
         self._unsubscribe = world.gateway.subscribe(lease.object_id, self._hear_gateway)
         self._is_news: Callable[[Report | None], bool] | None = None  # between steps
         self._outage: str | None = None
@@ -68,7 +67,7 @@ class ServiceReconciler:
 
     def _hear_gateway(self) -> None:
         if self._is_news is None or self._is_news(self._world.gateway.report(self._lease.object_id)):
-            self._wake()
+            self._follows.hear()
 
     def _advance(self, tx: Transaction, report: Report | None, caps: Budget) -> tuple[Fleet, Route | None]:
         fleet = Fleet(tx, self._world.vault, self._lease.object_id)
