@@ -51,13 +51,18 @@ def dag(count):
     return tasks
 
 
-def measure(ours, peer):
+def three_clouds(scratch):
     if not CATALOG.is_dir():
         raise MeasurementError("DAGs need the real catalogs: set ANYSKY_TEST_DATA to their folder.")
-    prices = ours.scratch / "three-clouds"
+    prices = scratch / "three-clouds"
     prices.mkdir()
     for cloud in CLOUDS:
         (prices / cloud).symlink_to(CATALOG.resolve() / cloud)
+    return prices
+
+
+def measure(ours, peer):
+    prices = three_clouds(ours.scratch)
 
     def optimize(tasks, minimize, runs):
         file = ours.scratch / "job.yaml"
