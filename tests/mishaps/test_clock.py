@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from anysky.api.statuses import ClusterStatus, JobStatus
+from anysky.api.statuses import ClusterStatus, JobStatus, RequestStatus
 from anysky.spec.resources import Autostop
 from anysky.state.clock import SteadyClock
 from tests.simulation.harness import DAY, HOUR, MINUTE, simulated
@@ -26,18 +26,19 @@ def test_a_clock_that_is_set_back_goes_on_and_in_time_agrees_again():
 @pytest.mark.parametrize("is_server_off", [False, True])
 @simulated
 async def test_nothing_waits_for_a_clock_that_was_set_back(sim, is_server_off):
-    """Gamma lists no deleted machine, so only the time that has passed shows that one has gone."""
-    request = await sim.user.launch("a", task(cloud="gamma"))
-    await sim.until(lambda: sim.machines)
+    """The first machine never boots, and only the time that has passed shows that."""
+    sim.clouds["alpha"].trouble("stuck boot", times=1)
+    request = await sim.user.launch("a", task(cloud="alpha"))
+    await sim.sleep(30)
     sim.clock_error = -DAY
     if is_server_off:
         await sim.restart_server()
-    await sim.user.outcome(request)
+    assert (await sim.user.outcome(request, 10 * MINUTE)).status == RequestStatus.SUCCEEDED
     await sim.sleep(MINUTE)
     assert (await sim.user.queue("a"))[1].status == JobStatus.SUCCEEDED
     await sim.user.succeeds(sim.user.down("a"))
     await sim.settle()
-    assert not sim.existing and len(sim.machines) == 1
+    assert not sim.existing and len(sim.machines) == 2
 
 
 @simulated
