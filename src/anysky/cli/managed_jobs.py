@@ -10,7 +10,7 @@ import click
 
 from anysky.api import phrases
 from anysky.api.managed import FollowCall, JobNews, JobsQuery, ManagedJobStatus
-from anysky.cli import job_pools, job_streams, options, output
+from anysky.cli import interrupts, job_pools, job_streams, options, output
 from anysky.cli.job_launch import launch
 from anysky.cli.job_table import print_jobs, print_tally
 from anysky.cli.progress import Progress
@@ -216,21 +216,18 @@ def cancel(job_ids: tuple[int, ...], name: str | None, pool: str | None, **flags
 
 
 def _await_cancelled(job_ids: list[int], task: int | str | None) -> None:
-    try:
-        for job_id in job_ids:
-            task_id = None if task is None else managed.find(job_id, None, task)[1]
-            following = Following(job_id, FollowCall(task_id=task_id, with_logs=False))
-            with Progress() as progress:
-                for news in following:
-                    for each in news.tasks if isinstance(news, JobNews) else ():
-                        if each.details and each.details.startswith("waiting for proof"):
-                            progress.step(f"Job {job_id} is {each.details}")
-            if len(job_ids) <= _MOST_NAMED:
-                subject = "Job" if task is None else f"Task {task} of job"
-                output.success(f"{subject} {job_id} is {following.verdict.status}")
-    except KeyboardInterrupt:
-        output.note("\nDetached. The cancelling goes on.")
-        raise
+    interrupts.goes_on("The cancelling", [("anysky jobs queue", "see the managed jobs")])
+    for job_id in job_ids:
+        task_id = None if task is None else managed.find(job_id, None, task)[1]
+        following = Following(job_id, FollowCall(task_id=task_id, with_logs=False))
+        with Progress() as progress:
+            for news in following:
+                for each in news.tasks if isinstance(news, JobNews) else ():
+                    if each.details and each.details.startswith("waiting for proof"):
+                        progress.step(f"Job {job_id} is {each.details}")
+        if len(job_ids) <= _MOST_NAMED:
+            subject = "Job" if task is None else f"Task {task} of job"
+            output.success(f"{subject} {job_id} is {following.verdict.status}")
     if len(job_ids) > _MOST_NAMED:
         output.success(f"Nothing of the {len(job_ids):,} jobs runs any more")
 
