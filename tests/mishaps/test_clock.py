@@ -1,11 +1,14 @@
 """The server's computer sleeps, or its clock is set, on virtual time."""
 
+import asyncio
+
 import pytest
 from msgspec.structs import replace
 
 from anysky.api.statuses import ClusterStatus, JobStatus, RequestStatus
 from anysky.spec.resources import Autostop
 from anysky.state.clock import SteadyClock
+from anysky.state.clusters import HEARD_SECONDS
 from tests.simulation.harness import DAY, HOUR, MINUTE, simulated
 from tests.simulation.test_money import FOUR_DOLLARS, really_billed, report
 from tests.simulation.user import task
@@ -82,3 +85,17 @@ async def test_what_fell_due_during_a_sleep_is_done_on_waking(sim):
     await sim.sleep(MINUTE)
     await sim.server.sleep(8 * HOUR)
     assert await sim.until(lambda: not sim.existing) < 2 * MINUTE
+
+
+@simulated
+async def test_a_job_that_ended_unseen_is_not_run_again_if_the_sleep_began_before_a_write(sim):
+    """That write says that the head answers. Gamma's machines delete themselves, with the verdict."""
+    await sim.user.launch_jobs(task(10 * MINUTE, cloud="gamma"))
+    await sim.sleep(2 * MINUTE)
+    sim.server.stall()
+    await asyncio.sleep(HEARD_SECONDS)
+    await sim.server.sleep(8 * HOUR)
+    sim.server.resume()
+    await sim.settle()
+    (job,) = await sim.user.jobs()
+    assert "outcome unknown" in job.failure_reason and len(sim.machines) == 1

@@ -296,11 +296,15 @@ class ControlPlane:
             self._budget = Budget.of(self._own_config())
 
     async def _note_who_answers(self) -> None:
+        def note(tx: Transaction, heard: list[str], due: float) -> None:
+            # Just after this computer has slept, links look alive that are long dead. It may have fallen
+            # asleep with this write on its way.
+            if tx.now - due < HEARD_SECONDS / 2:
+                clusters.note_heard(tx, heard)
+
         while True:
             due = self.world.now() + HEARD_SECONDS
             await asyncio.sleep(HEARD_SECONDS)
-            heard = [key for key, each in self._clusters.reconcilers.items() if each.links.link(0)]
-            # Just after this computer has slept, links look alive that are long dead.
-            if heard and self.world.now() - due < HEARD_SECONDS / 2:
+            if heard := [key for key, each in self._clusters.reconcilers.items() if each.links.link(0)]:
                 with contextlib.suppress(SQLAlchemyError, DatabaseUnavailableError):
-                    await self.world.database.run(functools.partial(clusters.note_heard, cluster_ids=heard))
+                    await self.world.database.run(functools.partial(note, heard=heard, due=due))
