@@ -1,8 +1,8 @@
 """Measures anysky beside SkyPilot, dstack and the bare tools, and prints a Markdown table.
 
-Writes the same to build/bench.json, and draws docs/performance.svg if the run has all of its figures. Needs
-what the test beds need (tests/beds/README.md), and uv for the peers. Exits with 1 if a subject could not be
-measured; a missed target is a result, not a failure.
+Saves the results in build/bench.json. A whole run also writes them into docs/performance.md and its chart.
+Needs what the test beds need (tests/beds/README.md), and uv for the peers. Exits with 1 if a subject could
+not be measured; a missed target is a result, not a failure.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks import chart, dstack, report, subjects
+from benchmarks import dstack, publish, report, subjects
 from benchmarks.tools import PEER_SCRIPT, Anysky, SkyPilot
 from tests.beds import bed
 
@@ -54,6 +54,8 @@ def main():
         subprocess.run([beds.with_name("all"), "install"], check=True)
         os.execv(beds, [beds, "with", sys.executable, "-m", "benchmarks", *sys.argv[1:]])
 
+    if is_whole := not (options.only or options.without_peer):
+        report.RESULTS.unlink(missing_ok=True)
     machine, results = report.hardware(os.getloadavg()[0]), {}
     names = [name for name in SUBJECTS if name in (options.only or SUBJECTS)]
     try:
@@ -67,11 +69,11 @@ def main():
                     traceback.print_exc()
                 else:
                     results[name] = time.monotonic() - began, rows
-                    report.save(machine, results)
+                    report.save(machine, name, rows)
     finally:
         _print(machine, names, results)
-    if results and chart.draw():
-        print(f"Drew {chart.CHART}", file=sys.stderr)
+    if is_whole and results:
+        publish.publish()
     sys.exit(list(results) != names)
 
 
@@ -86,7 +88,7 @@ def _install_peers():
 
 
 def _print(machine, names, results):
-    print(f"{report.table(row for _, rows in results.values() for row in rows)}\n\n{machine}")
+    print(f"{report.table(row.cells() for _, rows in results.values() for row in rows)}\n\n{machine}")
     print(f"Unless stated, a time is the median of {Anysky.RUNS} warm runs (peers: {SkyPilot.RUNS}).\n")
     for name in names:
         if name in results:

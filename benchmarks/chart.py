@@ -1,13 +1,11 @@
-"""Draws docs/performance.svg. `make bench` does so; `python -m benchmarks.chart` does it again."""
+"""The main results as bars, in SVG."""
 
-import json
-from pathlib import Path
 from xml.sax.saxutils import escape
 
 from benchmarks import dstack
-from benchmarks.report import PEER, RESULTS, figure
+from benchmarks.report import PEER, figure
 
-CHART = Path(__file__).parents[1] / "docs" / "performance.svg"
+HEADING = f"anysky beside {PEER} and {dstack.NAME}"
 # Each panel's title, by the name of its rows.
 PANELS = {
     "`--help`": "--help",
@@ -44,9 +42,8 @@ def panels_of(rows):
 
 
 def svg(panels):
-    heading = f"anysky beside {PEER} and {dstack.NAME}"
     parts = [
-        _text(_MARGIN, 32, heading, "title heading"),
+        _text(_MARGIN, 32, HEADING, "title heading"),
         _text(_MARGIN, 52, "Shorter is better. Each panel has a scale of its own, from zero.", "note"),
     ]
     top = 88
@@ -59,7 +56,7 @@ def svg(panels):
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}">',
-            f"<title>{heading}</title>\n<style>{_STYLE}</style>",
+            f"<title>{HEADING}</title>\n<style>{_STYLE}</style>",
             f'<rect class="page" width="{width}" height="{height}" rx="6"/>',
             *parts,
             "</svg>\n",
@@ -79,15 +76,3 @@ def _panel(left, top, title, unit, figures):
 
 def _text(x, y, text, kind):
     return f'<text x="{x}" y="{y}" class="{kind}">{escape(text)}</text>'
-
-
-def draw():
-    """Whether the results had all that it takes."""
-    subjects = json.loads(RESULTS.read_text())["subjects"]
-    if panels := panels_of([row for subject in subjects.values() for row in subject["rows"]]):
-        CHART.write_text(svg(panels))
-    return bool(panels)
-
-
-if __name__ == "__main__" and not (RESULTS.exists() and draw()):
-    raise SystemExit(f"{RESULTS} lacks figures that the chart shows: run `make bench`.")

@@ -51,19 +51,20 @@ def figure(value, unit):
     return f"{value:,.1f} {unit}"
 
 
-def save(machine, results):
-    """`results` has each subject's seconds and rows."""
-    subjects = {
-        name: {"seconds": round(seconds), "rows": list(map(asdict, rows))}
-        for name, (seconds, rows) in results.items()
-    }
+def load():
+    return json.loads(RESULTS.read_text()) if RESULTS.exists() else {"subjects": {}}
+
+
+def save(machine, subject, rows):
+    """Beside the other subjects' last results, so that one can be measured again by itself."""
+    subjects = load()["subjects"] | {subject: [asdict(row) | {"cells": row.cells()} for row in rows]}
     RESULTS.parent.mkdir(exist_ok=True)
     RESULTS.write_text(json.dumps({"machine": machine, "subjects": subjects}, indent=1))
 
 
-def table(rows):
+def table(cells):
     header = ("Measure", "anysky", "Compared with", "Ratio", "Target", "Result")
-    lines = [header, ["---"] * len(header), *(row.cells() for row in rows)]
+    lines = [header, ["---"] * len(header), *cells]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

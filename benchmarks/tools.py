@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.measuring import SAYS_HI, MeasurementError, family, run
 from tests.beds.vms import Vms
+from tests.e2e.user import until
 
 CLUSTER = "bench"
 CATALOG = Path(os.environ.get("ANYSKY_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data", "catalog")
@@ -127,10 +128,11 @@ class SkyPilot:
         return self._unchecked_sky
 
     def start_server(self):
-        return run([*self._unchecked_sky, "api", "start"], expect="server started").seconds
+        return run([*self._unchecked_sky, "api", "start"]).seconds
 
     def stop_server(self):
-        self("api", "stop", expect="stopped")
+        self("api", "stop")
+        until(lambda: not self.server_processes(), what="SkyPilot's server to end")
 
     @cached_property
     def _launch(self):

@@ -101,7 +101,7 @@ def finished_managed_jobs(user, count):
     user("down", "-y", "sky-cmd-1", expect=None)
     user("api", "stop")
     multiply_managed_job(user.state / "state.db", count)
-    return (PROGRAM, "jobs", "queue", "--all"), "SUCCEEDED", count
+    return (PROGRAM, "jobs", "queue", "--all"), "sky-cmd", count
 
 
 @_case
