@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import heapq
 import itertools
+import math
 from collections import deque
 
 _PROCESS = contextvars.ContextVar("process", default=None)
@@ -205,6 +206,8 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return self._set_timer(when + (self._time - self.time()), _Handle(callback, arguments, context))
 
     def _set_timer(self, when, handle):
+        if self.time() != self._time:  # a sleeper's time is finer, and its last wait must not be rounded away
+            when = math.nextafter(when, math.inf)
         heapq.heappush(self._timers, (when, next(self.numbers), handle))
         return handle
 
