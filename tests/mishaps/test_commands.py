@@ -9,10 +9,11 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 import anysky
-from tests.e2e.user import PROGRAM, read_until
+from tests.e2e.user import PROGRAM, read_until, until
 from tests.requirements import missing
 
 # Runs a program's `main`, with Ctrl-C as the module that is named first is imported.
@@ -45,6 +46,8 @@ def test_ctrl_c_at_a_prompt_changes_nothing(regular):
     terminal, theirs = pty.openpty()
     command = regular.spawn("down", "asked", stdin=theirs, stderr=theirs)
     read_until(terminal, b"[Y/n]")
+    # Python's `input` misses a signal that comes between its prompt and its read.
+    until(lambda: psutil.Process(command.pid).status() == psutil.STATUS_SLEEPING)
     command.send_signal(signal.SIGINT)
     assert (command.wait(30), regular.cluster("asked")["status"]) == (130, "UP")
     os.close(terminal)
