@@ -26,7 +26,7 @@ class Row:
     within: float | None = None
 
     def cells(self):
-        better = "faster" if self.unit == "s" else "less"
+        better, worse = ("faster", "slower") if self.unit == "s" else ("less", "more")
         target = f"at most {self.within:g}x" if self.within else ""
         if self.times_better:
             target = f"{self.times_better:g}x {better}"
@@ -35,7 +35,8 @@ class Row:
         if self.within:
             ratio, met = f"{self.ours / self.other:.2f}x", self.ours <= self.other * self.within
         else:
-            ratio = f"{self.other / self.ours:.1f}x {better}"
+            low, high = sorted((self.ours, self.other))
+            ratio = f"{high / low:.1f}x {better if self.ours == low else worse}"
             met = self.ours * (self.times_better or 0) <= self.other
         result = ("met" if met else "**missed**") if target else ""
         other = f"{self._figure(self.other)} ({self.other_name})"

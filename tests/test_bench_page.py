@@ -33,6 +33,10 @@ def test_a_table_stays_if_a_subject_or_the_peer_was_not_measured(saved, b):
     assert publish.rewritten(PAGE, saved(a=[Row("Here", 1, 2)], **b)) == (PAGE, ["a b", "chart"])
 
 
+def test_a_loss_is_called_one():
+    assert Row("Memory", 240, 80, unit="MB").cells()[3] == "3.0x more"
+
+
 def test_the_chart_has_bars_in_proportion(saved):
     rows = [Row(name, 1, *other) for name in chart.PANELS for other in ((10,), (5, dstack.NAME))]
     drawing = ElementTree.fromstring(chart.svg(chart.panels_of(saved(a=rows)["subjects"]["a"])))
