@@ -1,6 +1,6 @@
 """Writes the list of packages, with hashes, from which nodes install `az`. Needs uv.
 
-python requirements/azure_cli.py VERSION >src/anysky/agent/azure-cli.txt
+python requirements/azure_cli.py VERSION >src/anysky/agent/tools/azure-cli.txt
 
 It keeps only the hashes of files that the pinned Python can use, since the list travels with the agent.
 """
@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tomllib
 
-from anysky.agent.tool_pins import RELEASES
+from anysky.agent.tools.pins import RELEASES
 
 
 def locked_packages(version: str, machine: str) -> list[dict]:

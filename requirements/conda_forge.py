@@ -1,6 +1,6 @@
 """Writes the list of conda-forge's files, with hashes, that give nodes curl and its like. Needs micromamba.
 
-python requirements/conda_forge.py >src/anysky/agent/conda-forge.txt
+python requirements/conda_forge.py >src/anysky/agent/tools/conda-forge.txt
 
 A tool that the channel lacks for a processor is left out, with a warning.
 """
@@ -11,8 +11,8 @@ import subprocess
 import sys
 import tempfile
 
-from anysky.agent.tool_locks import SUBDIRS
-from anysky.agent.tool_pins import FROM_PACKAGES
+from anysky.agent.tools.locks import SUBDIRS
+from anysky.agent.tools.pins import FROM_PACKAGES
 
 OLDEST_SYSTEM = {"CONDA_OVERRIDE_GLIBC": "2.17", "CONDA_OVERRIDE_LINUX": "3.10"}
 

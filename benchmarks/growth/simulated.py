@@ -57,7 +57,7 @@ async def managed_jobs(sim, count):
 async def pipeline(sim, count):
     wishes = [TaskWish(task(), depends_on=(at - 1,) if at else ()) for at in range(count)]
     # Virtual time has no threads, and the server places a long pipeline in one.
-    with mock.patch("anysky.control.job_plans._PLACED_AT_ONCE", count):
+    with mock.patch("anysky.control.operations.job_plans._PLACED_AT_ONCE", count):
         await _run_jobs(sim, count, *wishes)
 
 

@@ -4,7 +4,7 @@ turns with `rsync -a` and `ssh HOST true` to the same machine."""
 import shlex
 import time
 
-from anysky.client.digest_cache import SETTLE_NS
+from anysky.client.files.digest_cache import SETTLE_NS
 from benchmarks.measuring import median_seconds, run
 from benchmarks.report import Row
 from benchmarks.tools import CLUSTER, plain_ssh

@@ -3,9 +3,8 @@
 from anysky import aio, clouds, exceptions, jobs, serve, volumes
 from anysky.api.managed import ManagedJobStatus
 from anysky.api.statuses import ClusterStatus, JobStatus, RequestStatus, StatusRefreshMode
-from anysky.client.dashboard import dashboard
-from anysky.client.results import ClusterHandle, RequestId
-from anysky.client.sdk import (
+from anysky.client.calls.dashboard import dashboard
+from anysky.client.sdk.core import (
     adopt,
     api_cancel,
     api_info,
@@ -38,7 +37,8 @@ from anysky.client.sdk import (
     stream_and_get,
     tail_logs,
 )
-from anysky.client.team_sdk import (
+from anysky.client.sdk.results import ClusterHandle, RequestId
+from anysky.client.sdk.team import (
     api_login,
     api_logout,
     create_debug_dump,

@@ -11,8 +11,12 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
-from anysky.client import connection, jobs_sdk, pool_sdk, sdk, serve_sdk, volume_sdk
-from anysky.client.results import RequestId
+from anysky.client.sdk import core, pools
+from anysky.client.sdk import jobs as jobs_sdk
+from anysky.client.sdk import serve as serve_sdk
+from anysky.client.sdk import volumes as volume_sdk
+from anysky.client.sdk.results import RequestId
+from anysky.client.transport import connection
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,56 +51,56 @@ def _awaitable(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 def _resolving(function: Callable[P, RequestId[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        return sdk.get(function(*args, **kwargs))
+        return core.get(function(*args, **kwargs))
 
     return _awaitable(call)
 
 
-adopt = _resolving(sdk.adopt)
-api_cancel = _resolving(sdk.api_cancel)
-autostop = _resolving(sdk.autostop)
-cancel = _resolving(sdk.cancel)
-check = _resolving(sdk.check)
-cost_report = _resolving(sdk.cost_report)
-down = _resolving(sdk.down)
-endpoints = _resolving(sdk.endpoints)
-events = _resolving(sdk.events)
-exec = _resolving(sdk.exec)
-job_status = _resolving(sdk.job_status)
-launch = _resolving(sdk.launch)
-optimize = _resolving(sdk.optimize)
-orphans = _resolving(sdk.orphans)
-queue = _resolving(sdk.queue)
-start = _resolving(sdk.start)
-status = _resolving(sdk.status)
-stop = _resolving(sdk.stop)
-storage_delete = _resolving(sdk.storage_delete)
-storage_ls = _resolving(sdk.storage_ls)
+adopt = _resolving(core.adopt)
+api_cancel = _resolving(core.api_cancel)
+autostop = _resolving(core.autostop)
+cancel = _resolving(core.cancel)
+check = _resolving(core.check)
+cost_report = _resolving(core.cost_report)
+down = _resolving(core.down)
+endpoints = _resolving(core.endpoints)
+events = _resolving(core.events)
+exec = _resolving(core.exec)
+job_status = _resolving(core.job_status)
+launch = _resolving(core.launch)
+optimize = _resolving(core.optimize)
+orphans = _resolving(core.orphans)
+queue = _resolving(core.queue)
+start = _resolving(core.start)
+status = _resolving(core.status)
+stop = _resolving(core.stop)
+storage_delete = _resolving(core.storage_delete)
+storage_ls = _resolving(core.storage_ls)
 
-api_info = _awaitable(sdk.api_info)
-api_start = _awaitable(sdk.api_start)
-api_status = _awaitable(sdk.api_status)
-api_stop = _awaitable(sdk.api_stop)
-download_logs = _awaitable(sdk.download_logs)
-get = _awaitable(sdk.get)
-list_accelerators = _awaitable(sdk.list_accelerators)
-stream_and_get = _awaitable(sdk.stream_and_get)
-tail_logs = _awaitable(sdk.tail_logs)
+api_info = _awaitable(core.api_info)
+api_start = _awaitable(core.api_start)
+api_status = _awaitable(core.api_status)
+api_stop = _awaitable(core.api_stop)
+download_logs = _awaitable(core.download_logs)
+get = _awaitable(core.get)
+list_accelerators = _awaitable(core.list_accelerators)
+stream_and_get = _awaitable(core.stream_and_get)
+tail_logs = _awaitable(core.tail_logs)
 
 
 class _Jobs:
     cancel = staticmethod(_resolving(jobs_sdk.cancel))
     launch = staticmethod(_resolving(jobs_sdk.launch))
-    pool_apply = staticmethod(_resolving(pool_sdk.pool_apply))
-    pool_down = staticmethod(_resolving(pool_sdk.pool_down))
-    pool_status = staticmethod(_resolving(pool_sdk.pool_status))
+    pool_apply = staticmethod(_resolving(pools.pool_apply))
+    pool_down = staticmethod(_resolving(pools.pool_down))
+    pool_status = staticmethod(_resolving(pools.pool_status))
     queue = staticmethod(_resolving(jobs_sdk.queue))
     queue_v2 = staticmethod(_resolving(jobs_sdk.queue_v2))
     wait = staticmethod(_resolving(jobs_sdk.wait))
 
     download_logs = staticmethod(_awaitable(jobs_sdk.download_logs))
-    pool_sync_down_logs = staticmethod(_awaitable(pool_sdk.pool_sync_down_logs))
-    pool_tail_logs = staticmethod(_awaitable(pool_sdk.pool_tail_logs))
+    pool_sync_down_logs = staticmethod(_awaitable(pools.pool_sync_down_logs))
+    pool_tail_logs = staticmethod(_awaitable(pools.pool_tail_logs))
     tail_logs = staticmethod(_awaitable(jobs_sdk.tail_logs))
 
 

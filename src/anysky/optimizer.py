@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from anysky.client import planning
+from anysky.client.calls import planning
 from anysky.spec import left_out
 from anysky.spec.sdk import Dag, OptimizeTarget, Resources
 
@@ -23,7 +23,7 @@ class Optimizer:
         left_out.refuse(blocked_resources=blocked_resources)
         plan = planning.optimize(dag, minimize, all_clouds)
         if not quiet:
-            from anysky.cli.plan_table import print_plan
+            from anysky.cli.display.plan_table import print_plan
 
             print_plan(plan, err=True)
         return dag

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from anysky.api.services import ReplicaStatus, ServiceStatus
-from anysky.client.serve_sdk import (
+from anysky.client.sdk.serve import (
     down,
     rollback,
     status,

@@ -5,8 +5,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from anysky.agent import lost_writes
-from anysky.agent.bucket_mount import Mount
+from anysky.agent.buckets import lost_writes
+from anysky.agent.buckets.mount import Mount
 from tests.beds.stores import RCLONE, stores  # noqa: F401
 
 

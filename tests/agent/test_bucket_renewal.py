@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from anysky.api.buckets import BucketMount, Grant, Location
-from anysky.control import mounts
+from anysky.control.agents import bucket_mounts as mounts
 from tests.agent.test_protocol import Cluster, site  # noqa: F401
 from tests.beds.mirror import mirror  # noqa: F401
 from tests.beds.stores import S3, stores  # noqa: F401

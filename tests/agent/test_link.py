@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anysky.agent import link as links
-from anysky.agent.link import CHUNK_BYTES, WINDOW_BYTES, Link, LinkBroken, Refusal
+from anysky.agent.protocol import link as links
+from anysky.agent.protocol.link import CHUNK_BYTES, WINDOW_BYTES, Link, LinkBroken, Refusal
 
 
 @contextlib.asynccontextmanager

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from anysky.agent import tool_locks
-from anysky.agent.link import Refusal
-from anysky.agent.tool_download import NotFetched
-from anysky.agent.tool_locks import Package, conda_packages
-from anysky.agent.tool_packages import azure_cli, from_packages
-from anysky.agent.tool_pins import FROM_PACKAGES, find_pin
-from anysky.agent.tool_store import Store
+from anysky.agent.protocol.link import Refusal
+from anysky.agent.tools import locks as tool_locks
+from anysky.agent.tools.download import NotFetched
+from anysky.agent.tools.locks import Package, conda_packages
+from anysky.agent.tools.packages import azure_cli, from_packages
+from anysky.agent.tools.pins import FROM_PACKAGES, find_pin
+from anysky.agent.tools.store import Store
 from anysky.nodes.depot import Depot
 from tests.beds.mirror import mirror, serving  # noqa: F401
 from tests.contract.packages import small_azure_lock

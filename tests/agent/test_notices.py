@@ -9,7 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from anysky.agent.notices import await_notice
+from anysky.agent.ending.notices import await_notice
 from anysky.nodes.holder import TOLD_TO_END, holder_arguments
 from anysky.nodes.linking import open_link
 from tests.agent.test_protocol import Cluster, site  # noqa: F401

@@ -10,8 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anysky.agent import archive, placement, processes
-from anysky.agent.joblog import JobLog
+from anysky.agent import processes
+from anysky.agent.jobs import placement
+from anysky.agent.jobs.joblog import JobLog
+from anysky.agent.ssh import archive
 
 
 @given(st.integers(1, 4), st.lists(st.sampled_from([0.1, 0.25, 0.5, 0.75, 1, 2, 3]), max_size=30))

@@ -15,7 +15,7 @@ import pytest
 import anysky.agent
 from anysky.agent.__main__ import MODULES
 from anysky.agent.install import _SELDOM_RUN
-from anysky.agent.link import Link, LinkBroken, Refusal
+from anysky.agent.protocol.link import Link, LinkBroken, Refusal
 from anysky.nodes.bootstrap import ask_agent
 from anysky.nodes.bundle import agent_bundle
 from anysky.nodes.keys import new_cluster_keys

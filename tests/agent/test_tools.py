@@ -16,12 +16,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from anysky.agent import folder, shell, tool_archives, tool_download, tool_packages, tools
-from anysky.agent.link import Refusal
-from anysky.agent.tool_archives import BadArchive, unpack
-from anysky.agent.tool_download import NotFetched, download
-from anysky.agent.tool_pins import RELEASES, Pin, find_pin, pinned_programs
-from anysky.agent.tool_store import make_once
+from anysky.agent import folder
+from anysky.agent.environment import shell
+from anysky.agent.protocol.link import Refusal
+from anysky.agent.tools import archives as tool_archives
+from anysky.agent.tools import download as tool_download
+from anysky.agent.tools import packages as tool_packages
+from anysky.agent.tools import supply as tools
+from anysky.agent.tools.archives import BadArchive, unpack
+from anysky.agent.tools.download import NotFetched, download
+from anysky.agent.tools.pins import RELEASES, Pin, find_pin, pinned_programs
+from anysky.agent.tools.store import make_once
 from anysky.nodes.depot import Depot
 from tests.beds.mirror import serving
 
@@ -34,7 +39,7 @@ def test_every_release_is_pinned_for_both_processors_and_is_in_the_docs():
     assert len({pin.url for pin in pins}) == len({pin.sha256 for pin in pins}) == 2 * len(RELEASES)
     assert all(re.fullmatch("[0-9a-f]{64}", pin.sha256) and pin.url.startswith("https://") for pin in pins)
     page = (ROOT / "docs/tools.md").read_text()
-    az = re.search(r"^azure-cli==(\S+)", (ROOT / "src/anysky/agent/azure-cli.txt").read_text(), re.M)[1]
+    az = re.search(r"^azure-cli==(\S+)", (ROOT / "src/anysky/agent/tools/azure-cli.txt").read_text(), re.M)[1]
     assert [each for each in (az, *(each.version for each in RELEASES.values())) if each not in page] == []
 
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from anysky.client.snapshot import take_snapshot
+from anysky.client.files.snapshot import take_snapshot
 
 
 @pytest.fixture(autouse=True)

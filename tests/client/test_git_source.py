@@ -9,8 +9,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from anysky.client.git_source import checkout
-from anysky.client.snapshot import take_snapshot
+from anysky.client.files.git_source import checkout
+from anysky.client.files.snapshot import take_snapshot
 from anysky.errors import InvalidInputError
 from anysky.spec.task import GitSource
 from tests.client.git_repositories import commit, git, plain_git, write  # noqa: F401

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from anysky.client.ignore_patterns import IgnorePatterns
-from anysky.client.snapshot import take_snapshot
+from anysky.client.files.ignore_patterns import IgnorePatterns
+from anysky.client.files.snapshot import take_snapshot
 from tests.client.git_repositories import commit, git, plain_git, sent, write  # noqa: F401
 
 

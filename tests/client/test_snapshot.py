@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from anysky.api.trees import TreeEntry
-from anysky.client import digest_cache, snapshot
-from anysky.client.snapshot import take_snapshot
+from anysky.client.files import digest_cache, snapshot
+from anysky.client.files.snapshot import take_snapshot
 from anysky.errors import InvalidInputError
 from tests.client.git_repositories import plain_git, sent, write  # noqa: F401
 
@@ -174,7 +174,7 @@ def test_no_unix_only_module_is_needed(folder, cache):
 
 def run_python(prelude, folder, cache, wrapper=()):
     script = f"""import sys, pathlib\n{prelude}
-from anysky.client.snapshot import take_snapshot
+from anysky.client.files.snapshot import take_snapshot
 print(take_snapshot(*map(pathlib.Path, sys.argv[1:])).id)"""
     return subprocess.run(
         [*wrapper, sys.executable, "-c", script, folder, cache], capture_output=True, text=True

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from anysky.planner.markets import NOT_OFFERED, Capabilities, Machine, Place, PricedMarket
-from anysky.providers.azure import sizes
+from anysky.providers.clouds.azure import sizes
 from anysky.providers.errors import BadRequest, CredentialsError, NoCapacity, NotReady, QuotaExceeded
 from anysky.spec.resources import Autostop
 from tests.clouds.azure_resources import GROUP, SUBSCRIPTION, error

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from anysky.agent import release_call
+from anysky.agent.ending import release_call
 from anysky.catalog.price_list import read_price_list
 from anysky.providers.errors import NoCapacity, NotSetUp
 from tests.clouds.cudo_rig import CudoRig, hosts

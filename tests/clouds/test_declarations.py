@@ -17,7 +17,7 @@ PLAN = """
 import asyncio, sys
 from pathlib import Path
 from anysky.catalog.catalog import Catalog
-from anysky.control.marketplace import Marketplace
+from anysky.control.planning.marketplace import Marketplace
 from anysky.api.accelerators import AcceleratorQuery
 from anysky.providers.contract import Account, Context
 from anysky.providers.registry import Providers

@@ -10,8 +10,8 @@ import pytest
 from anysky.catalog.clouds import capabilities_of
 from anysky.catalog.price_list import read_price_list
 from anysky.planner.markets import NOT_OFFERED, Machine, Place, PricedMarket
+from anysky.providers.clouds.gcp import disks, hardware, permissions
 from anysky.providers.errors import BadRequest, CredentialsError, NoCapacity, ProviderError, QuotaExceeded
-from anysky.providers.gcp import disks, hardware, permissions
 from anysky.providers.volumes import VolumeOrder
 from anysky.spec.fittings import Fittings
 from anysky.spec.resources import Autostop, ResourceSpec

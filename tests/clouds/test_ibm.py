@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from anysky.agent import release_call
+from anysky.agent.ending import release_call
 from anysky.catalog.price_list import read_price_list
 from anysky.providers.errors import BadRequest, NoCapacity, NotReady, UnknownOutcome
 from anysky.spec.resources import Autostop, ResourceSpec

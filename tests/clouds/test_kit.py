@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from anysky.agent import release_call
+from anysky.agent.ending import release_call
 from anysky.providers.batching import Lane
 from anysky.providers.errors import (
     BadRequest,

@@ -13,15 +13,15 @@ from anysky.api.accelerators import AcceleratorQuery
 from anysky.catalog.catalog import Catalog
 from anysky.catalog.clouds import capabilities_of
 from anysky.catalog.starter import starter_table
-from anysky.control import patience
-from anysky.control.marketplace import Marketplace
+from anysky.control.planning import provider_timeouts
+from anysky.control.planning.marketplace import Marketplace
 from anysky.planner.markets import Machine, Place, PricedMarket
 from anysky.planner.planning import plan_task
-from anysky.providers.aws import live
-from anysky.providers.aws.api import Region
+from anysky.providers.clouds.aws import live
+from anysky.providers.clouds.aws.api import Region
+from anysky.providers.clouds.lambda_cloud import Lambda
 from anysky.providers.contract import Account
 from anysky.providers.errors import CredentialsError
-from anysky.providers.lambda_cloud import Lambda
 from anysky.providers.rest import cloud
 from anysky.spec.config import Config
 from anysky.spec.sdk import Resources, Task
@@ -73,7 +73,9 @@ def test_a_provider_that_hangs_or_crashes_holds_no_other_up(open_rig, monkeypatc
     market = Marketplace(quick.providers, catalog, None)
     account = Account(slow.variables | quick.variables, Config({"allowed_clouds": ["do", "lambda"]}))
     monkeypatch.setattr(
-        patience.Patience, "seconds_for", lambda _, name, __: 0.01 if name == "lambda" else 60
+        provider_timeouts.ProviderTimeouts,
+        "seconds_for",
+        lambda _, name, __: 0.01 if name == "lambda" else 60,
     )
     monkeypatch.setattr(Lambda, "identify", lambda _: asyncio.Event().wait())
     listing = quick.run(market.accelerators(account, AcceleratorQuery()))

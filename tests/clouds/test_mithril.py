@@ -1,6 +1,6 @@
 import pytest
 
-from anysky.agent import release_call
+from anysky.agent.ending import release_call
 from anysky.providers.errors import BadRequest, CredentialsError, NoCapacity
 from tests.clouds.mithril_rig import MADE, PROJECT, REGION, MithrilRig
 

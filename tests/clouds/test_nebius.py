@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from anysky.catalog.price_list import read_price_list
+from anysky.providers.clouds.nebius import offers, placement
 from anysky.providers.errors import BadRequest, CredentialsError, NoCapacity, NotReady, QuotaExceeded
-from anysky.providers.nebius import offers, placement
 from anysky.spec.resources import Autostop, ResourceSpec
 from tests.clouds.kit.fake import Answer, Call
 from tests.clouds.nebius_rig import H100S, NO_ROOM, PEM, PROJECTS, TENANT, NebiusRig, status

@@ -11,9 +11,9 @@ from msgspec import structs
 
 from anysky.planner.markets import NOT_OFFERED, Capabilities, Machine, Place, PricedMarket
 from anysky.providers import nvidia_driver
+from anysky.providers.clouds.oci.machines import shape_of, type_of
+from anysky.providers.clouds.oci.prices import parts_of
 from anysky.providers.errors import BadRequest, CredentialsError
-from anysky.providers.oci.machines import shape_of, type_of
-from anysky.providers.oci.prices import parts_of
 from anysky.spec.resources import Autostop, ResourceSpec
 from tests.clouds.kit.contract import sdk_folder
 from tests.clouds.oci_rig import REGION, TENANCY, USER, OciRig, error, pem

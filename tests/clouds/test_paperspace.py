@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from anysky.agent import release_call
+from anysky.agent.ending import release_call
 from anysky.catalog.price_list import read_price_list
 from anysky.providers.errors import BadRequest, NoCapacity, NotSetUp
 from anysky.spec.resources import ResourceSpec

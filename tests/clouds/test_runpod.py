@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
+from anysky.providers.clouds.runpod.api import region_of
 from anysky.providers.errors import BadRequest, NoCapacity, UnknownOutcome
-from anysky.providers.runpod.api import region_of
 from anysky.providers.volumes import VolumeOrder
 from anysky.spec.fittings import Fittings
 from anysky.spec.storage import VolumeSpec

@@ -3,8 +3,8 @@ import dataclasses
 import pytest
 
 from anysky.catalog.price_list import read_price_list
+from anysky.providers.clouds.scp.calls import Keys
 from anysky.providers.errors import BadRequest
-from anysky.providers.scp.calls import Keys
 from anysky.spec.resources import Autostop, ResourceSpec
 from tests.clouds.kit.fake import Answer
 from tests.clouds.scp_rig import ScpRig, error

@@ -1,6 +1,6 @@
 import pytest
 
-from anysky.agent import release_call
+from anysky.agent.ending import release_call
 from anysky.catalog.price_list import read_price_list
 from anysky.providers.errors import BadRequest, NoCapacity
 from tests.clouds.shadeform_rig import REGION, ShadeformRig, instance_type

@@ -2,7 +2,7 @@
 
 import pytest
 
-from anysky.control.deadlines import need_of_server
+from anysky.control.money.deadlines import need_of_server
 from anysky.providers.errors import BadRequest, ProviderError, RateLimited
 from anysky.spec.resources import Autostop
 from tests.clouds.lambda_rig import LambdaRig, error

@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
+from anysky.providers.clouds.vast import market
 from anysky.providers.errors import BadRequest, LostRace, NoCapacity, ProviderError
-from anysky.providers.vast import market
 from tests.clouds.kit.fake import Answer
 from tests.clouds.kit.real_rows import real_offers
 from tests.clouds.vast_rig import ASK, VastRig, error

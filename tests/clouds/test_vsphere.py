@@ -1,7 +1,7 @@
 import pytest
 
+from anysky.providers.clouds.vsphere import vcenter
 from anysky.providers.errors import BadRequest, CredentialsError, NoCapacity, NotReached, UnknownOutcome
-from anysky.providers.vsphere import vcenter
 from tests.clouds.kit.fake import Answer
 from tests.clouds.vsphere_rig import VsphereRig, ref
 

@@ -1,7 +1,7 @@
 import pytest
 
+from anysky.providers.clouds.yotta import shape_of
 from anysky.providers.errors import BadRequest, UnknownOutcome
-from anysky.providers.yotta import shape_of
 from tests.clouds.kit.fake import Answer
 from tests.clouds.yotta_rig import YottaRig, error
 

@@ -12,7 +12,7 @@ from anysky.api.buckets import BucketInfo
 from anysky.api.managed import ManagedJobInfo
 from anysky.api.records import JobInfo
 from anysky.api.volumes import VolumeInfo
-from anysky.client.results import ClusterRecord
+from anysky.client.sdk.results import ClusterRecord
 from anysky.errors import AnyskyError, NotSupportedError, error_from_code
 from tests.compat import page, source, surface
 
@@ -126,7 +126,7 @@ def test_keys_that_records_lack_are_exactly_those_that_the_manual_lists():
 
 def test_statuses_that_are_never_given_are_exactly_those_that_the_manual_lists():
     givers = [text for name, text in source.files().items() if name.startswith(("control/", "state/"))]
-    from_nodes = set(re.findall('"([A-Z_]+)"', source.files()["agent/job.py"]))
+    from_nodes = set(re.findall('"([A-Z_]+)"', source.files()["agent/jobs/job.py"]))
     never = set()
     for path, text in surface.STATUSES.items():
         kind = look_up(path)

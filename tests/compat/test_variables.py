@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from anysky.client import endpoint, local_server, wishes
+from anysky.client.calls import cluster_changes as wishes
+from anysky.client.transport import endpoint, local_server
 from anysky.errors import AnyskyError
 from anysky.spec.config import load_client_config
 from anysky.spec.task import TaskSpec

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import anysky
-from anysky.agent.tool_locks import conda_packages
-from anysky.agent.tool_pins import find_pin
+from anysky.agent.tools.locks import conda_packages
+from anysky.agent.tools.pins import find_pin
 from tests.contract.packages import publish, small_azure_lock
 from tests.e2e.test_ssh_pools import write_pool
 
@@ -59,7 +59,7 @@ def keep_contract(sky, mirror, infra, *flags, before="", after="", later=""):
 def with_small_az(sky, mirror):
     """The user gets a copy of anysky that differs only in the list of az's packages."""
     copy = shutil.copytree(Path(anysky.__file__).parent, sky.folder / "installed" / "anysky")
-    (copy / "agent" / "azure-cli.txt").write_text(small_azure_lock(mirror))
+    (copy / "agent" / "tools" / "azure-cli.txt").write_text(small_azure_lock(mirror))
     sky.environment |= {"PYTHONPATH": str(copy.parent), "PIP_CONFIG_FILE": os.devnull}
 
 

@@ -18,7 +18,7 @@ from anysky.home import ensure_home
 
 warnings.simplefilter("ignore")
 from anysky.server.process import serve  # noqa: E402
-from anysky.state.sqlite import SqliteDatabase  # noqa: E402
+from anysky.state.backends.sqlite import SqliteDatabase  # noqa: E402
 
 moment, tally = sys.argv[1:]
 writes, is_writing = 0, False

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 import anysky as sky
-from anysky.client import sdk
+from anysky.client.sdk import core
 
 
 @pytest.fixture(autouse=True)
@@ -117,7 +117,7 @@ def test_async_calls_overlap_and_can_be_cancelled():
 
 
 def test_every_call_has_an_async_twin_with_its_signature():
-    calls = {name for name in sky.__all__ if getattr(getattr(sky, name), "__module__", None) == sdk.__name__}
+    calls = {name for name in sky.__all__ if getattr(getattr(sky, name), "__module__", None) == core.__name__}
     for name in calls - {"reload_config", "api_server_logs"}:
         twin = getattr(sky.aio, name)
         assert inspect.iscoroutinefunction(twin)

@@ -10,7 +10,7 @@ import tarfile
 from hypothesis import example
 from hypothesis import strategies as st
 
-from anysky.agent import archive, node_ssh, scp_protocol, sftp
+from anysky.agent.ssh import archive, scp_protocol, sftp, ssh_command
 from tests.fuzz.effort import fuzzed, mangled
 
 NAMES = st.text(st.sampled_from("aé .-*\\\t"), min_size=1, max_size=4).filter(lambda name: name.strip("."))
@@ -131,7 +131,7 @@ def test_sftp_reads_back_what_was_written(new_folder, writes):
 
 @fuzzed(st.permutations([("-p", "2"), ("-oUser=me",), ("-o", "SetEnv A=1"), ("-tt",), ("node",)]))
 def test_sshs_options_may_stand_before_or_after_the_host(groups):
-    call = node_ssh.Call((*(word for group in groups for word in group), "ls", "-l"))
+    call = ssh_command.Call((*(word for group in groups for word in group), "ls", "-l"))
     assert (call.host, call.setting("user"), call.setting("port")) == ("node", "me", "2")
     assert (call.words, call.variables, call.wants_terminal) == (["ls", "-l"], {"A": "1"}, True)
 
@@ -142,5 +142,5 @@ def test_sshs_options_may_stand_before_or_after_the_host(groups):
 @example(["ssh://a\nb"])
 def test_any_ssh_command_line_is_understood_or_left_to_openssh(words):
     with contextlib.suppress(getopt.GetoptError):
-        call = node_ssh.Call(tuple(words))
+        call = ssh_command.Call(tuple(words))
         assert all(isinstance(each, str) for each in (call.host, *call.words, *call.variables.values()))

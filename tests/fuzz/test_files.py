@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from anysky.catalog.csv_table import UnreadablePrices
 from anysky.catalog.listings import read_listings
-from anysky.client.certificates import pem_text
-from anysky.client.ignore_patterns import IgnorePatterns
+from anysky.client.calls.certificates import pem_text
+from anysky.client.files.ignore_patterns import IgnorePatterns
 from anysky.errors import InvalidInputError
+from anysky.providers.clouds.oci.signing import read_profile
 from anysky.providers.errors import CredentialsError, NotSetUp
 from anysky.providers.key_files import KeyFiles
 from anysky.providers.kubernetes import kubeconfig
-from anysky.providers.oci.signing import read_profile
 from anysky.spec import config, config_editing
 from anysky.spec.clouds import oci
 from anysky.spec.clouds.lambda_cloud import CLOUD

@@ -6,7 +6,7 @@ import io
 from hypothesis import strategies as st
 
 from anysky.gateway import http1, policies
-from anysky.server.access import slips
+from anysky.server.access import sealed_state
 from anysky.state.vault import Vault
 from tests.fuzz.effort import CUTS, cut, fuzzed, mangled
 
@@ -82,11 +82,11 @@ def test_a_prompts_prefix_is_a_short_part_of_the_body(body):
     assert prefix in body and len(prefix) <= policies.PREFIX_BYTES
 
 
-class Pass(slips.Slip):
+class Pass(sealed_state.SealedState):
     user: str
 
 
-class Other(slips.Slip):
+class Other(sealed_state.SealedState):
     user: str
 
 
@@ -96,13 +96,13 @@ ADAS = Pass(1e12, "ada")
 
 @fuzzed(st.text(st.characters(codec="utf-8")))
 def test_a_slip_is_read_only_with_its_key_as_its_kind_and_in_time(user):
-    text = slips.sealed(VAULT, slip := Pass(1e12, user))
-    assert slips.unsealed(VAULT, text, Pass) == slip
-    assert slips.unsealed(VAULT, text, Other) is None
-    assert slips.unsealed(Vault(b"1" * 32), text, Pass) is None
-    assert slips.unsealed(VAULT, slips.sealed(VAULT, Pass(1, user)), Pass) is None
+    text = sealed_state.sealed(VAULT, slip := Pass(1e12, user))
+    assert sealed_state.unsealed(VAULT, text, Pass) == slip
+    assert sealed_state.unsealed(VAULT, text, Other) is None
+    assert sealed_state.unsealed(Vault(b"1" * 32), text, Pass) is None
+    assert sealed_state.unsealed(VAULT, sealed_state.sealed(VAULT, Pass(1, user)), Pass) is None
 
 
-@fuzzed(mangled(slips.sealed(VAULT, ADAS)) | st.text(max_size=30))
+@fuzzed(mangled(sealed_state.sealed(VAULT, ADAS)) | st.text(max_size=30))
 def test_a_changed_slip_never_says_anything_else(text):
-    assert slips.unsealed(VAULT, text, Pass) in (None, ADAS)
+    assert sealed_state.unsealed(VAULT, text, Pass) in (None, ADAS)

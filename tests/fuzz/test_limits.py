@@ -6,21 +6,25 @@ from types import SimpleNamespace
 
 import pytest
 
-from anysky.agent import node_scp, node_ssh, queue, release, runner, shell, tool_archives, tool_download
+from anysky.agent.ending import release
+from anysky.agent.environment import shell
+from anysky.agent.jobs import queue, runner
+from anysky.agent.ssh import scp_command, ssh_command
+from anysky.agent.tools import archives, download
 from anysky.api import managed, pools
 from anysky.catalog import csv_table
 from anysky.catalog.listings import read_listings
-from anysky.client import certificates
-from anysky.client.ignore_patterns import IgnorePatterns
-from anysky.control import job_plans
+from anysky.client.calls import certificates
+from anysky.client.files.ignore_patterns import IgnorePatterns
 from anysky.control.managed import callbacks
+from anysky.control.operations import job_plans
 from anysky.errors import AnyskyError
 from anysky.gateway import exchange, http1
 from anysky.nodes import ssh_dial
 from anysky.planner import script_needs
 from anysky.providers.key_files import KeyFiles
 from anysky.providers.rest import paging, wire
-from anysky.server import app, reception
+from anysky.server import app, request_gate
 from anysky.server.access import tokens
 from anysky.server.capacity import Capacity
 from anysky.server.routes import secrets, signing_in, uploads
@@ -39,7 +43,7 @@ from anysky.spec import (
 )
 from anysky.spec.clouds.lambda_cloud import CLOUD
 from anysky.spec.task_file import parse_task_file
-from anysky.state.uploads import MAX_MANIFEST_BYTES
+from anysky.state.files.uploads import MAX_MANIFEST_BYTES
 from anysky.storage import log_stores
 
 UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -68,12 +72,12 @@ FIGURES = {
     "Jobs running": [queue.SLOTS_PER_CPU, queue.FEWEST_SLOTS],
     "A hook's output": [release.MAX_HOOK_OUTPUT_BYTES],
     "What daemons print": [runner._MAX_DAEMON_OUTPUT_BYTES],
-    "A pinned tool": [tool_download.MAX_BYTES, tool_archives.MAX_UNPACKED_BYTES],
+    "A pinned tool": [download.MAX_BYTES, archives.MAX_UNPACKED_BYTES],
     "Jump hosts": [ssh_dial._MAX_JUMPS],
-    "A JSON body": [app.MAX_BODY_BYTES, reception._MOST_ANONYMOUS_BYTES],
+    "A JSON body": [app.MAX_BODY_BYTES, request_gate._MOST_ANONYMOUS_BYTES],
     "The list of": [MAX_MANIFEST_BYTES, uploads._MOST_REMOTE_MANIFEST_BYTES],
     "A workdir or mount": [uploads._MOST_GIGABYTES],
-    "Calls from one": [reception._CALLS_PER_SECOND, reception._BURST_SECONDS],
+    "Calls from one": [request_gate._CALLS_PER_SECOND, request_gate._BURST_SECONDS],
     "Calls at once": [
         Capacity(1, PLENTY).calls,
         PLENTY // Capacity(PLENTY, PLENTY).calls,
@@ -166,6 +170,6 @@ def test_long_lines_that_would_make_a_pattern_backtrack_for_hours():
     assert IgnorePatterns(b"[" * LONG).verdict(b"[", False) is None
     assert config_editing.masked(f"a: [\n{'-' * LONG}\ntoken: x").endswith("token: <hidden-1>")
     assert config_editing.masked(f"{'[' * LONG}\ntoken: x").endswith("token: <hidden-1>")
-    assert node_ssh.Call(("-o", f"SetEnv {'a' * LONG}", "node")).variables == {}
-    assert node_scp._grouped(["@" * (LONG // 10)]) == [["@" * (LONG // 10)]]
+    assert ssh_command.Call(("-o", f"SetEnv {'a' * LONG}", "node")).variables == {}
+    assert scp_command._grouped(["@" * (LONG // 10)]) == [["@" * (LONG // 10)]]
     assert not shell._INSTALLS_CONDA.search("conda " * (LONG // 6))

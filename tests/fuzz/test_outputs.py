@@ -9,7 +9,8 @@ from unittest import mock
 from hypothesis import example
 from hypothesis import strategies as st
 
-from anysky.agent import hardware, processes, rclone
+from anysky.agent import hardware, processes
+from anysky.agent.buckets import rclone
 from anysky.catalog import quirks
 from anysky.catalog.listings import Listing
 from anysky.planner.markets import Machine

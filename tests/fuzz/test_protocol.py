@@ -15,8 +15,8 @@ from hypothesis import example
 from hypothesis import strategies as st
 
 from anysky.agent import folder
-from anysky.agent import link as links
-from anysky.agent.link import Link, Refusal
+from anysky.agent.protocol import link as links
+from anysky.agent.protocol.link import Link, Refusal
 from anysky.nodes.linking import open_link
 from anysky.nodes.sync import sync_tree
 from anysky.nodes.transport import ChildTransport, Site

@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 from hypothesis import strategies as st
 
-from anysky.agent import host_names
-from anysky.client import git_source, ssh_config
+from anysky.agent.environment import host_names
+from anysky.client.files import git_source
+from anysky.client.setup import ssh_config
 from anysky.planner.script_needs import Provisions, script_warnings
 from anysky.spec.hiding import scrubbed
 from anysky.spec.task import TaskSpec

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import example
 from hypothesis import strategies as st
 
-from anysky.cli import managed_jobs
+from anysky.cli.commands import managed_jobs
 from anysky.errors import InvalidInputError, NotSupportedError
 from anysky.nodes import ssh_dial
 from anysky.planner.accelerators import canonical_name

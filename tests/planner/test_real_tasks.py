@@ -12,10 +12,10 @@ from unittest import mock
 from msgspec.structs import replace
 
 from anysky.cli.task_options import job_from_command_line
-from anysky.client import planning
+from anysky.client.calls import planning
 from anysky.errors import VolumeNotFoundError
+from anysky.server.assembly import running_services
 from anysky.server.routes import planning as routes
-from anysky.server.services import running_services
 from tests.planner.plan_audit import Audit, Request
 from tests.planner.price_rows import rows_by_cloud
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from anysky.api.accelerators import AcceleratorListing
 from anysky.api.plans import Plan
 from anysky.catalog.starter import starter_table
-from anysky.cli import gpus
-from anysky.cli.plan_table import print_plan
+from anysky.cli.commands import gpus
+from anysky.cli.display.plan_table import print_plan
 from anysky.planner.listing import list_accelerators
 from tests.planner.sample_markets import ALPHA, BETA, CLOUDS, cloud, host, local, machine, plan, ssh
 

@@ -9,7 +9,8 @@ import botocore.session
 import botocore.utils
 import pytest
 
-from anysky.providers import aws, ecr
+from anysky.providers.clouds import aws
+from anysky.providers.containers import ecr
 from anysky.providers.errors import CredentialsError, NotReached
 from tests.beds.ec2 import documented_policies
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from anysky.providers.aws.failures import from_reply
+from anysky.providers.clouds.aws.failures import from_reply
 from anysky.providers.errors import CredentialsError, NotReached, UnknownOutcome
 from tests.beds.ec2_proxy import ERRORS
 

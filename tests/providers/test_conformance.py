@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 
-from anysky.agent.messages import PROTOCOL_VERSION
+from anysky.agent.protocol.messages import PROTOCOL_VERSION
 from anysky.nodes.linking import open_link
 from anysky.nodes.transport import Unreachable
 from anysky.providers.errors import BadRequest, ProviderError

@@ -8,10 +8,10 @@ import socket
 
 import pytest
 
-from anysky.agent import keeper
-from anysky.agent.engine import Engine
+from anysky.agent.containers.engine import Engine
+from anysky.agent.ending import container_keeper
 from anysky.errors import InvalidInputError
-from anysky.providers import blueprints
+from anysky.providers.containers import blueprints
 from anysky.providers.errors import BadRequest, LostRace, NoCapacity, NotReady
 from anysky.spec.containers import check_run_options, image_label
 from anysky.spec.fittings import Fittings, RegistryLogin
@@ -116,12 +116,12 @@ def test_an_image_that_was_built_here_is_not_pulled_over(tmp_path, described, is
 
 def test_a_machine_of_ours_names_its_cards_devices_so_that_systemd_keeps_them(monkeypatch):
     devices = ["/dev/nvidia0", "/dev/nvidiactl", "/dev/nvidia-uvm"]
-    monkeypatch.setattr(keeper.glob, "glob", lambda pattern: fnmatch.filter(devices, pattern))
-    monkeypatch.setattr(keeper.shutil, "which", lambda name: name)
+    monkeypatch.setattr(container_keeper.glob, "glob", lambda pattern: fnmatch.filter(devices, pattern))
+    monkeypatch.setattr(container_keeper.shutil, "which", lambda name: name)
 
     def named(cards, is_shared):
         order = {"card_options": blueprints.card_options(cards, []), "shared_host": is_shared}
-        options = keeper._hardware_options({"order": {**order, "blueprint": {"options": []}}})
+        options = container_keeper._hardware_options({"order": {**order, "blueprint": {"options": []}}})
         return [each.removeprefix("--device=") for each in options if each.startswith("--device=")]
 
     assert (named(["0"], False), named(["0"], True), named([], False)) == (devices, [], [])

@@ -219,7 +219,7 @@ def test_a_pod_that_was_taken_away_counts_as_preempted_unless_it_was_its_own_doi
     status, said, is_preempted
 ):
     pod = {"metadata": {}, "spec": {"nodeName": "n"}, "status": {"phase": "Failed", **status}}
-    verdict = pod_states.of_pod(pod, pod_states.Patience(0, 10), [])
+    verdict = pod_states.of_pod(pod, pod_states.ProviderTimeouts(0, 10), [])
     assert (verdict.state, verdict.reason[: len(said)], verdict.is_preempted) == ("gone", said, is_preempted)
 
 
@@ -228,7 +228,7 @@ def starting(seconds, events=(), **waiting):
     statuses = [{"name": "task", "image": "big", "state": {"waiting": waiting}}]
     status = {"phase": "Pending", "conditions": [scheduled], "containerStatuses": statuses}
     pod = {"metadata": {}, "spec": {"nodeName": "n"}, "status": status}
-    return pod_states.of_pod(pod, pod_states.Patience(seconds, 10), list(events))
+    return pod_states.of_pod(pod, pod_states.ProviderTimeouts(seconds, 10), list(events))
 
 
 def test_a_long_pull_outlasts_harmless_warnings_and_a_broken_connection():

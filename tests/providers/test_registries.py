@@ -10,7 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from anysky.providers import blueprints, containers, registries
+from anysky.providers.containers import blueprints, registry_logins
+from anysky.providers.containers import on_machine as containers
 from anysky.providers.contract import Account, GroupSpec
 from anysky.providers.slurm.placement import Container
 from anysky.providers.slurm.submission import registry_files
@@ -55,7 +56,7 @@ def test_an_image_is_looked_for_on_the_server_of_its_login(image, server, pulled
     group = group_of(image, server)
     made = blueprints.blueprint(group, 0, "node", [], [])
     assert made["image"] == pulled and "hunter2" not in str(made)
-    assert registries.login_of(group) == {"server": sent_to, "username": "me", "password": "hunter2"}
+    assert registry_logins.login_of(group) == {"server": sent_to, "username": "me", "password": "hunter2"}
 
 
 def test_slurm_gives_a_password_only_to_its_own_registry():

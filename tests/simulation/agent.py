@@ -3,10 +3,10 @@
 import asyncio
 
 from anysky.agent.changes import Changes
-from anysky.agent.commands import check_command
+from anysky.agent.ending.release import CLOCK_TOLERANCE_SECONDS, HEAD_START_SECONDS, SERVER_PATIENCE_SECONDS
 from anysky.agent.head import AWAITED_JOB_SECONDS
-from anysky.agent.link import Refusal
-from anysky.agent.release import CLOCK_TOLERANCE_SECONDS, HEAD_START_SECONDS, SERVER_PATIENCE_SECONDS
+from anysky.agent.protocol.commands import check_command
+from anysky.agent.protocol.link import Refusal
 from tests.simulation.jobs import Queue
 
 

@@ -2,7 +2,7 @@
 
 from anysky.api.statuses import ClusterStatus, JobStatus
 from anysky.state import clusters, jobs
-from anysky.state.blobs import job_log_key
+from anysky.state.files.blobs import job_log_key
 from tests.simulation.driver import price_of
 from tests.simulation.job_invariants import KeptMachines, Tasks
 from tests.simulation.loop import Violation

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from anysky.agent.link import Refusal
+from anysky.agent.protocol.link import Refusal
 
 _SCRIPT = re.compile(r"(resume; )?sleep ([\d.]+); exit (\d+)")
 _SERVER = re.compile(r"sleep ([\d.]+); serve")

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from anysky.agent.channels import GREETING
-from anysky.agent.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Link
+from anysky.agent.protocol.link import HEARTBEAT_SECONDS, MISSED_HEARTBEATS, Link
+from anysky.agent.protocol.marks import GREETING
 from anysky.nodes.transport import Unreachable
 from tests.simulation.loop import current_process
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from random import Random
 
-from anysky.agent.link import Link
+from anysky.agent.protocol.link import Link
 from tests.simulation.cloud import Cloud, Flavour
 from tests.simulation.driver import driver_for
 from tests.simulation.stage import Stage

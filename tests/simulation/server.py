@@ -11,10 +11,10 @@ from anysky.errors import ApiServerConnectionError
 from anysky.nodes.keys import ClusterKeys
 from anysky.providers.contract import Context
 from anysky.providers.registry import Providers
-from anysky.server.services import assemble
+from anysky.server.assembly import assemble
 from anysky.state import leases
-from anysky.state.notebook import StoredNotebook
-from anysky.state.uploads import Uploads
+from anysky.state.files.uploads import Uploads
+from anysky.state.sealed_values import StoredNotebook
 from tests.simulation.gateway import Handle
 from tests.simulation.loop import Process
 from tests.simulation.network import open_quiet_link

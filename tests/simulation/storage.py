@@ -4,9 +4,9 @@ import asyncio
 import functools
 import sqlite3
 
-from anysky.state.blobs import Misplaced
+from anysky.state.backends.sqlite import SqliteDatabase, sqlite_engine
+from anysky.state.files.blobs import Misplaced
 from anysky.state.migrate import migrate
-from anysky.state.sqlite import SqliteDatabase, sqlite_engine
 from tests.simulation.loop import current_process
 
 _COMMIT_SECONDS = 0.002

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from anysky.agent.link import Link
+from anysky.agent.protocol.link import Link
 from tests.providers.rig import Rig
 from tests.providers.test_conformance import (  # noqa: F401
     test_a_back_end_that_is_out_of_reach_proves_nothing,

@@ -1,6 +1,6 @@
 import asyncio
 
-from anysky.control.keeping import Effects, Follows
+from anysky.control.clusters.keepers import Effects, Follows
 from tests.simulation.harness import simulated
 
 

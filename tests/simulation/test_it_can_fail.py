@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from anysky.api.managed import ManagedJobStatus, TaskWish
-from anysky.control.disposal import Disposal
+from anysky.control.clusters.disposal import Disposal
 from anysky.control.managed import attempts, reconciler, verdicts
 from anysky.control.managed.task_step import TaskStep
 from anysky.control.pools.reconciler import _Step as PoolStep

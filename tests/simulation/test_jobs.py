@@ -10,7 +10,7 @@ from anysky.control.managed import turns
 from anysky.spec.config import Config
 from anysky.spec.service import PoolSpec
 from anysky.spec.task import Deadline
-from anysky.state import clusters, lines
+from anysky.state import clusters, waiting_lines
 from tests.simulation.harness import DAY, HOUR, MINUTE, simulated
 from tests.simulation.user import task, worker
 
@@ -202,7 +202,7 @@ async def test_what_is_asked_for_each_job_takes_no_longer_among_many(sim):
         ((line,), *_), taken = sim.database.select("SELECT id FROM pools"), []
         raw.set_progress_handler(lambda: taken.append(1), 1)
         sim.database.read(
-            lambda tx: (clusters.note_heard(tx, [cluster_id]), lines.first(tx, line, "waiting", 1))
+            lambda tx: (clusters.note_heard(tx, [cluster_id]), waiting_lines.first(tx, line, "waiting", 1))
         )
         raw.set_progress_handler(None, 1)
         return len(taken)

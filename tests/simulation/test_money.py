@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from anysky.api.calls import AdoptWish, Call
-from anysky.control.budget import month_around
+from anysky.control.money.budget import month_around
 from anysky.errors import BudgetExceededError
 from anysky.server.routes import money as routes
 from anysky.spec.config import Config

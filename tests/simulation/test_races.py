@@ -8,7 +8,7 @@ import pytest
 from anysky.api.statuses import RequestStatus
 from anysky.errors import ApiServerConnectionError
 from anysky.spec.resources import Autostop
-from anysky.state.blobs import job_log_key
+from anysky.state.files.blobs import job_log_key
 from tests.simulation.harness import HOUR, MINUTE, Simulation, simulated
 from tests.simulation.user import service, task
 

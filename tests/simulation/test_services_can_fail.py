@@ -3,9 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from anysky.control.services import observing, staffing
+from anysky.control.services import observing
+from anysky.control.services import scaling as staffing
 from anysky.control.services.fleet import Fleet
-from anysky.control.services.staffing import Staffing
+from anysky.control.services.scaling import Scaling
 from anysky.state.services import Version
 from tests.simulation import harness
 from tests.simulation.gateway import Handle
@@ -75,7 +76,7 @@ SABOTAGE = [
     (
         "a service has the replicas",
         update_under_a_long_request,
-        (Staffing, "_is_as_good_as_new", lambda *_: True),
+        (Scaling, "_is_as_good_as_new", lambda *_: True),
     ),
     ("a service has the replicas", update_under_a_long_request, (observing, "_finish_draining", nothing)),
     ("nothing of a service outlives it", take_it_down, (Handle, "withdraw", do_nothing)),

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from anysky.control import costs
+from anysky.control.money import costs
 from anysky.errors import BudgetExceededError, ResourcesMismatchError, VolumeInUseError
 from anysky.providers.errors import NotReached, QuotaExceeded
 from anysky.spec.config import Config

@@ -10,7 +10,7 @@ from anysky.api.managed import JobsCancelCall, JobsQuery, JobWish, TaskWish
 from anysky.api.pools import PoolApplyCall, PoolDownCall
 from anysky.api.services import RollbackCall, ServeDownCall, ServeUpCall, ServeUpdateCall
 from anysky.api.statuses import RequestStatus
-from anysky.control import lifecycle
+from anysky.control.operations import lifecycle
 from anysky.errors import AnyskyError, ApiServerConnectionError, NotFoundError
 from anysky.server.routes import clusters as routes
 from anysky.server.routes import jobs as job_routes
@@ -86,7 +86,7 @@ class User:
 
     async def cancel_request(self, request):
         self._sim.stage.note(self.name, f"cancels {request.request_id}")
-        return await self.call(lambda s: lifecycle.cancel_request(s.desk, request.request_id, self.name))
+        return await self.call(lambda s: lifecycle.cancel_request(s.intake, request.request_id, self.name))
 
     async def status(self, *, refresh=False):
         """By name."""

@@ -7,8 +7,8 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from anysky.cli.commands.validate import validate
 from anysky.cli.task_options import job_from_command_line, task_from_command_line, task_options
-from anysky.cli.validate import validate
 from anysky.errors import InvalidInputError, NotSupportedError
 from anysky.spec.task import GitSource
 

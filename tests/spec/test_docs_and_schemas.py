@@ -7,7 +7,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from anysky.cli.schema import schema
+from anysky.cli.commands.schema import schema
 from anysky.spec.config import client_overrides
 from anysky.spec.pools import load_node_pools
 from anysky.spec.schemas import FORMATS, schema_text

@@ -14,19 +14,20 @@ from hypothesis import strategies as st
 from anysky.api.buckets import Location
 from anysky.api.plans import Offer
 from anysky.api.statuses import ClusterStatus
-from anysky.control import following
+from anysky.control import streams as following
 from anysky.errors import AnyskyError, InvalidInputError
 from anysky.spec.task import TaskSpec
-from anysky.state import bucket_blobs, clusters, events, leases, samples, task_files
-from anysky.state.blobs import FolderBlobs, Misplaced, put_whole, read_whole
+from anysky.state import clusters, events, leases, samples, task_files
+from anysky.state.backends.postgres import PostgresDatabase
+from anysky.state.backends.sqlite import SqliteDatabase
 from anysky.state.database import Conflict
+from anysky.state.files import bucket_blobs
+from anysky.state.files.blobs import FolderBlobs, Misplaced, put_whole, read_whole
+from anysky.state.files.uploads import Uploads
 from anysky.state.migrate import migrate
-from anysky.state.postgres import PostgresDatabase
 from anysky.state.rows import Cluster, Group
 from anysky.state.samples import Sample
-from anysky.state.sqlite import SqliteDatabase
 from anysky.state.tables import metadata
-from anysky.state.uploads import Uploads
 from anysky.state.vault import Vault
 from anysky.storage.folder import Folder
 from tests.beds.postgres import new_database

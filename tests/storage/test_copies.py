@@ -6,7 +6,7 @@ import pytest
 
 from anysky.api.buckets import BucketMount
 from anysky.api.calls import Caller
-from anysky.client.bucket_copies import copy
+from anysky.client.files.bucket_copies import copy
 from anysky.errors import AnyskyError, InvalidInputError, NotSupportedError
 from anysky.spec.config import Config
 from anysky.storage import checksums, transfer

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from anysky.api.buckets import Location
-from anysky.control.bucket_choice import Named
-from anysky.control.bucket_keeper import BucketKeeper
+from anysky.control.buckets.choice import Named
+from anysky.control.buckets.lifecycle import BucketKeeper
 from anysky.providers.contract import Account
 from anysky.spec.config import Config
-from anysky.state.sqlite import SqliteDatabase
+from anysky.state.backends.sqlite import SqliteDatabase
 from anysky.state.vault import Vault
 from anysky.storage.bucket import Unanswered
 from anysky.storage.s3 import S3Bucket

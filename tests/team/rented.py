@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from anysky.planner.markets import Capabilities
 from anysky.providers.errors import NotSetUp
-from anysky.providers.local import Local
+from anysky.providers.own_machines.local import Local
 
 FOLDER_FILE = ".rented"  # in the account's HOME: its credentials, which name the folder of its nodes
 

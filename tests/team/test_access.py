@@ -10,12 +10,12 @@ import pytest
 
 from anysky.providers.contract import Account, Context
 from anysky.providers.registry import Providers
-from anysky.server.access.homes import Homes
+from anysky.server.access.credential_homes import Homes
 from anysky.server.app import ROUTES
-from anysky.server.dashboard.door import dashboard_routes
+from anysky.server.dashboard.browser_routes import dashboard_routes
 from anysky.spec.config import Config
+from anysky.state.team.workspaces import Workspace
 from anysky.state.vault import Vault
-from anysky.state.workspaces import Workspace
 from anysky.storage.aws_sources import may_have_instance_role
 from tests.dashboard.cookies import signed_in
 from tests.team.company import Company, request

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from anysky.control import log_shipping
+from anysky.control.monitoring import log_shipping
 from tests.beds import bed
 from tests.e2e.user import until
 from tests.team.listeners import listening

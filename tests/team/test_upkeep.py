@@ -11,7 +11,7 @@ import zipfile
 
 import psycopg
 
-from anysky.client import hosting, user_service
+from anysky.client.setup import team_server, user_service
 from tests.beds.stores import VARIABLES
 from tests.e2e.service_user import free_port
 from tests.e2e.user import until
@@ -101,7 +101,7 @@ def test_deploy_puts_a_server_on_a_cluster_and_signs_in(sky):
 
 
 def test_the_wheel_that_deploy_packs_can_be_installed(tmp_path):
-    wheel = hosting.pack_wheel(tmp_path)
+    wheel = team_server.pack_wheel(tmp_path)
     pip = [
         sys.executable,
         "-m",

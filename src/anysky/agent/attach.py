@@ -8,7 +8,8 @@ import select
 import sys
 import time
 
-from anysky.agent import channels, folder
+from anysky.agent import folder
+from anysky.agent.protocol import marks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def main(node_folder: str, owner: str, role: str = "server") -> int:
             log.seek(0)
             print("the agent did not start:", log.read()[-1000:], file=sys.stderr)
         return 1
-    os.write(1, channels.GREETING)
+    os.write(1, marks.GREETING)
     _relay(connection.fileno())
     return 0
 

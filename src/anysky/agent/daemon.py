@@ -12,21 +12,33 @@ import ssl
 import subprocess
 from typing import Any, Mapping
 
-from anysky.agent import folder, gang, host_names, idleness, machine, peers, release, sessions, sync
-from anysky.agent.bucket_mount import in_thread
-from anysky.agent.buckets import Buckets
+from anysky.agent import folder, machine
+from anysky.agent.buckets.manager import Buckets
+from anysky.agent.buckets.mount import in_thread
 from anysky.agent.changes import Changes, spawn
-from anysky.agent.commands import check_command
+from anysky.agent.ending import idleness, release
+from anysky.agent.ending.preemption import Preemption
+from anysky.agent.environment import host_names, sync
+from anysky.agent.environment.shell import Shell
 from anysky.agent.head import Head
-from anysky.agent.link import Arguments, Handler, Link, Refusal, Stream
-from anysky.agent.listeners import Listeners
-from anysky.agent.messages import PROTOCOL_VERSION, HookResult, Parting, ReleaseReport, Settings, Unsaved
-from anysky.agent.neighbours import Neighbours
-from anysky.agent.preemption import Preemption
-from anysky.agent.ranks import Ranks
-from anysky.agent.results import Results
-from anysky.agent.shell import Shell
-from anysky.agent.tool_relay import Relay
+from anysky.agent.jobs import gang
+from anysky.agent.jobs.ranks import Ranks
+from anysky.agent.jobs.results import Results
+from anysky.agent.protocol import peers
+from anysky.agent.protocol.commands import check_command
+from anysky.agent.protocol.link import Arguments, Handler, Link, Refusal, Stream
+from anysky.agent.protocol.messages import (
+    PROTOCOL_VERSION,
+    HookResult,
+    Parting,
+    ReleaseReport,
+    Settings,
+    Unsaved,
+)
+from anysky.agent.ssh import sessions
+from anysky.agent.ssh.listeners import Listeners
+from anysky.agent.ssh.neighbours import Neighbours
+from anysky.agent.tools.relay import Relay
 
 _EPOCH = "epoch.json"
 _PORT = "port.json"
@@ -306,14 +318,14 @@ class Agent:
             return await self._buckets.attach(stream, arguments)
 
     async def _show_volume(self, _stream: Stream, arguments: Arguments) -> Mapping[str, object]:
-        from anysky.agent import volumes
+        from anysky.agent.environment import volumes
 
         return await in_thread(volumes.show, arguments["order"], self._settings)
 
     async def _find_rclone(self) -> str:
-        from anysky.agent import tools  # seldom needed, and slow to import
+        from anysky.agent.tools import supply  # seldom needed, and slow to import
 
-        return await asyncio.get_running_loop().run_in_executor(None, tools.rclone, self._settings)
+        return await asyncio.get_running_loop().run_in_executor(None, supply.rclone, self._settings)
 
     def _is_in_use(self) -> bool:
         return self._ranks.any_alive or self._neighbours.has_guests or any(self._activity.counts.values())

@@ -9,12 +9,20 @@ from typing import Any, Callable, Mapping
 
 from anysky.agent import machine
 from anysky.agent.changes import Changes, spawn
-from anysky.agent.idleness import IdleTimer
-from anysky.agent.link import Arguments, Handler, Link, LinkBroken, Refusal, Stream
-from anysky.agent.messages import HookResult, JobReport, Notice, ReleaseReport, Report, Settings, Unsaved
-from anysky.agent.peers import Peer
-from anysky.agent.queue import Queue
-from anysky.agent.release import Release
+from anysky.agent.ending.idleness import IdleTimer
+from anysky.agent.ending.release import Release
+from anysky.agent.jobs.queue import Queue
+from anysky.agent.protocol.link import Arguments, Handler, Link, LinkBroken, Refusal, Stream
+from anysky.agent.protocol.messages import (
+    HookResult,
+    JobReport,
+    Notice,
+    ReleaseReport,
+    Report,
+    Settings,
+    Unsaved,
+)
+from anysky.agent.protocol.peers import Peer
 
 # A launch whose server died holds autostop back no longer than this.
 AWAITED_JOB_SECONDS = 600

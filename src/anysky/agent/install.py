@@ -14,20 +14,20 @@ import zipfile
 _OLDEST_PYTHON = (3, 8)
 # Only a tool's first use, ssh or Ray runs these, and no launch should wait for them to compile.
 _SELDOM_RUN = (
-    "anysky.agent.tools",
-    "anysky.agent.tool_archives",
-    "anysky.agent.tool_download",
-    "anysky.agent.tool_locks",
-    "anysky.agent.tool_packages",
-    "anysky.agent.tool_python",
-    "anysky.agent.tool_store",
-    "anysky.agent.guest",
-    "anysky.agent.node_scp",
-    "anysky.agent.node_ssh",
-    "anysky.agent.ray_cluster",
-    "anysky.agent.scp_protocol",
-    "anysky.agent.sftp",
-    "anysky.agent.visit",
+    "anysky.agent.tools.supply",
+    "anysky.agent.tools.archives",
+    "anysky.agent.tools.download",
+    "anysky.agent.tools.locks",
+    "anysky.agent.tools.packages",
+    "anysky.agent.tools.python",
+    "anysky.agent.tools.store",
+    "anysky.agent.ssh.guest",
+    "anysky.agent.ssh.scp_command",
+    "anysky.agent.ssh.ssh_command",
+    "anysky.agent.jobs.ray_cluster",
+    "anysky.agent.ssh.scp_protocol",
+    "anysky.agent.ssh.sftp",
+    "anysky.agent.ssh.caller",
 )
 _UNCHECKED_HASH = (1).to_bytes(4, "little") + bytes(8)  # PEP 552
 

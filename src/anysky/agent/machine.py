@@ -8,8 +8,8 @@ import shlex
 import sys
 
 from anysky.agent import folder
-from anysky.agent.messages import Settings
-from anysky.agent.shell import home_of
+from anysky.agent.environment.shell import home_of
+from anysky.agent.protocol.messages import Settings
 
 _RESUMED = "resumed"
 

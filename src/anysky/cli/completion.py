@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from anysky.cli.output import success
+from anysky.cli.display.output import success
 from anysky.errors import InvalidInputError
 from anysky.home import ensure_home, home_path
 from anysky.whole_files import write_whole

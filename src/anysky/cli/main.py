@@ -91,7 +91,7 @@ class LazyGroup(click.Group):
         if cmd_name not in _ENTRIES:
             return None
         module, _, function = _ENTRIES[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"anysky.cli.{module}"), function)
+        command: click.Command = getattr(importlib.import_module(f"anysky.cli.commands.{module}"), function)
         gc.enable()
         return command
 
@@ -124,7 +124,7 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            from anysky.cli.interrupts import say_what_goes_on
+            from anysky.cli.display.interrupts import say_what_goes_on
 
             say_what_goes_on(ctx, sys.argv[1:])
             ctx.exit(INTERRUPTED)
@@ -213,7 +213,7 @@ def main() -> None:
     try:
         cli.main(prog_name="anysky", complete_var="_ANYSKY_COMPLETE")
     except (AnyskyError, OSError, UnicodeError) as error:
-        from anysky.cli.output import print_error
+        from anysky.cli.display.output import print_error
 
         print_error(_output_fault() or error)
         sys.exit(_NO_SUCH_JOB if isinstance(error, JobNotFound) else 1)

@@ -27,7 +27,7 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 def _check_unused_config(_ctx: click.Context, _option: click.Parameter, flags: Sequence[str]) -> None:
     if flags:
-        from anysky.cli.output import note
+        from anysky.cli.display.output import note
         from anysky.spec.config import client_overrides
 
         client_overrides({}, flags)
@@ -62,7 +62,7 @@ def noted_option(*names: str, why: str, **settings: Any) -> Callable[[Command], 
 
     def tell(ctx: click.Context, _option: click.Parameter, value: object) -> None:
         if value is not None and value is not False and not ctx.resilient_parsing:
-            from anysky.cli.output import note
+            from anysky.cli.display.output import note
 
             note(f"{names[-1].partition('/')[0]} has no effect: {why}.")
 
@@ -71,7 +71,8 @@ def noted_option(*names: str, why: str, **settings: Any) -> Callable[[Command], 
 
 def complete_cluster(_ctx: click.Context, _option: click.Parameter, typed: str) -> list[str]:
     """Never starts the server: a key press must not wait for that."""
-    from anysky.client import endpoint, local_server, reading
+    from anysky.client.calls import reading
+    from anysky.client.transport import endpoint, local_server
 
     try:
         names = (

@@ -7,8 +7,8 @@ from anysky.errors import InvalidInputError, NotFoundError
 from anysky.spec.names import check_variable_name
 from anysky.spec.problems import did_you_mean
 from anysky.spec.task import TaskSpec
-from anysky.state import secrets
 from anysky.state.database import Transaction
+from anysky.state.team import secrets
 from anysky.state.vault import Vault
 
 

@@ -9,22 +9,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from anysky.agent.link import Link
-from anysky.control.budget import Budget
-from anysky.control.cluster import ClusterReconciler
-from anysky.control.colleagues import Colleagues
-from anysky.control.disposal import Disposal
-from anysky.control.keeping import ClusterHandles
+from anysky.agent.protocol.link import Link
+from anysky.control.agents.borrowed_links import visit
+from anysky.control.clusters.disposal import Disposal
+from anysky.control.clusters.keepers import ClusterHandles
+from anysky.control.clusters.reconciler import ClusterReconciler
+from anysky.control.coordination.lease_rounds import Queues, Rounds
+from anysky.control.coordination.peer_servers import PeerServers
+from anysky.control.coordination.workqueue import R, WorkQueue
 from anysky.control.managed.notifier import Notifier
 from anysky.control.managed.reconciler import JobReconciler
 from anysky.control.managed.turns import Turns
+from anysky.control.money.budget import Budget
+from anysky.control.money.reconciler import BUDGET, MoneyReconciler
 from anysky.control.pools.reconciler import PoolReconciler
-from anysky.control.rounds import Queues, Rounds
 from anysky.control.services.reconciler import ServiceReconciler
-from anysky.control.visiting import visit
 from anysky.control.volumes.reconciler import VolumeReconciler
-from anysky.control.warden import BUDGET, Warden
-from anysky.control.workqueue import R, WorkQueue
 from anysky.control.world import World
 from anysky.errors import AnyskyError, DatabaseUnavailableError
 from anysky.spec.config import Config
@@ -50,11 +50,11 @@ class ControlPlane:
         self.world = world
         self._own_config = own_config
         self._budget = Budget()
-        self._colleagues = Colleagues(world)
+        self._peer_servers = PeerServers(world)
         self._handles = ClusterHandles(self.wake, self.refresh, lambda: self._budget)
         self._clusters = self._queue("cluster", self._make_cluster_reconciler)
         self._disposals = self._queue("disposal", lambda lease: Disposal(world, lease, self.wake))
-        self._warden = self._queue("warden", lambda lease: Warden(world, lease, own_config, self.wake))
+        self._money = self._queue("money", lambda lease: MoneyReconciler(world, lease, own_config, self.wake))
         self._jobs = self._queue("job", self._make_job_reconciler)
         self._pools = self._queue("pool", self._make_pool_reconciler)
         self._services = self._queue("service", self._make_service_reconciler)
@@ -63,7 +63,7 @@ class ControlPlane:
         self._notifier = self._queue("notifier", lambda lease: Notifier(world, lease, self._wake_notifier))
         self._rounds = Rounds(
             world,
-            self._colleagues,
+            self._peer_servers,
             Queues(
                 self._clusters,
                 self._disposals,
@@ -106,10 +106,10 @@ class ControlPlane:
             self._clusters,
             self._disposals,
             self._volumes,
-            self._warden,
+            self._money,
         )
         await asyncio.gather(*(queue.close() for queue in (self._notifier, *queues)))
-        self._colleagues.close()
+        self._peer_servers.close()
         if self.world.database.is_shared:  # so that the others need not wait for our leases to lapse
             with contextlib.suppress(DatabaseUnavailableError):
                 await self.world.database.run(lambda tx: leases.resign(tx, self.world.server_id))
@@ -143,7 +143,7 @@ class ControlPlane:
     async def step_service(self, service_id: str, seconds: float) -> None:
         await self._step_service_here(service_id, seconds)
         if self._services.is_elsewhere(service_id):
-            await self._colleagues.ask("step", service_id, seconds)
+            await self._peer_servers.ask("step", service_id, seconds)
 
     def review_spending(self) -> None:
         self.world.database.broadcast(usage.CHANGES)
@@ -153,7 +153,7 @@ class ControlPlane:
         for name in groups:
             self._disposals.wake(name)
         if self._clusters.is_elsewhere(cluster_id):
-            self._colleagues.tell("hurry", cluster_id)
+            self._peer_servers.tell("hurry", cluster_id)
         else:
             self._hurry_here(cluster_id)
 
@@ -164,7 +164,9 @@ class ControlPlane:
     async def refresh(self, cluster_ids: Sequence[str]) -> None:
         await self._refresh_here(cluster_ids)
         if others := list(filter(self._clusters.is_elsewhere, cluster_ids)):
-            await asyncio.gather(*(self._colleagues.ask("refresh", key, _REFRESH_SECONDS) for key in others))
+            await asyncio.gather(
+                *(self._peer_servers.ask("refresh", key, _REFRESH_SECONDS) for key in others)
+            )
 
     async def settle(self, cluster_ids: Sequence[str], seconds: float) -> None:
         pending = list(cluster_ids)
@@ -215,10 +217,10 @@ class ControlPlane:
         return await self.world.database.run(look)
 
     def _queue(self, name: str, make: Callable[[Lease], R]) -> WorkQueue[R]:
-        return WorkQueue(name, self.world, self._colleagues, make)
+        return WorkQueue(name, self.world, self._peer_servers, make)
 
     def _answer(self, verb: str, queue: WorkQueue[R], act: Callable[[str], Awaitable[None] | None]) -> None:
-        self._colleagues.answer(verb, lambda key, _: act(key) if queue.has(key) else None)
+        self._peer_servers.answer(verb, lambda key, _: act(key) if queue.has(key) else None)
 
     def _notice_sleep(self) -> None:
         """Timers stand still while the computer sleeps. A clock that is set forward looks the same."""
@@ -233,7 +235,7 @@ class ControlPlane:
 
     async def _catch_up_after_sleep(self) -> None:
         await self.settle(self.held_clusters, _CATCH_UP_SECONDS)
-        self._warden.wake_unless_elsewhere(BUDGET)
+        self._money.wake_unless_elsewhere(BUDGET)
 
     def _hurry_here(self, cluster_id: str) -> None:
         if reconciler := self._clusters.reconcilers.get(cluster_id):
@@ -285,7 +287,7 @@ class ControlPlane:
             while True:
                 changed.clear()
                 self._read_budget()
-                self._warden.wake_unless_elsewhere(BUDGET)
+                self._money.wake_unless_elsewhere(BUDGET)
                 await asyncio.sleep(
                     max(_REVIEW_PAUSE_SECONDS, len(self._clusters.reconcilers) * _REVIEW_PAUSE_PER_CLUSTER)
                 )

@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from random import Random
 
-from anysky.agent.link import Link
+from anysky.agent.protocol.link import Link
 from anysky.gateway.contract import Gateway
 from anysky.nodes.depot import Depot
 from anysky.nodes.keys import ClusterKeys
 from anysky.nodes.transport import Site
 from anysky.providers.registry import Providers
-from anysky.state.blobs import Blobs
 from anysky.state.database import Database
-from anysky.state.uploads import Uploads
+from anysky.state.files.blobs import Blobs
+from anysky.state.files.uploads import Uploads
 from anysky.state.vault import Vault
 
 

@@ -4,22 +4,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from anysky.agent.link import Link, LinkBroken, Refusal
+from anysky.agent.protocol.link import Link, LinkBroken, Refusal
 from anysky.gateway.contract import Ticket
 from anysky.gateway.tickets import unpack
 from anysky.nodes.linking import open_link
 from anysky.nodes.ssh import SshConnections
 from anysky.nodes.transport import Unreachable
-from anysky.providers.containers import task_site
+from anysky.providers.containers.on_machine import task_site
 from anysky.providers.contract import Context
 from anysky.providers.errors import ProviderError
 from anysky.providers.registry import Providers
 from anysky.spec.config import load_user_config
 from anysky.spec.live_config import Settings
-from anysky.state import opening
+from anysky.state.backends import opening
+from anysky.state.backends.sqlite import SqliteDatabase, sqlite_engine
 from anysky.state.database import Database
-from anysky.state.notebook import StoredNotebook
-from anysky.state.sqlite import SqliteDatabase, sqlite_engine
+from anysky.state.sealed_values import StoredNotebook
 from anysky.state.vault import Vault
 
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import uvloop
 
-from anysky.agent.link import Link
+from anysky.agent.protocol.link import Link
 from anysky.api import protocol
 from anysky.gateway import folder, metrics, wire
 from anysky.gateway.contract import Report, Route, Ticket

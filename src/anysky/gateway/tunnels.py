@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from anysky.agent import channels
-from anysky.agent.link import WINDOW_BYTES, Link, LinkBroken, Refusal, Stream
+from anysky.agent.protocol import marks
+from anysky.agent.protocol.link import WINDOW_BYTES, Link, LinkBroken, Refusal, Stream
 from anysky.gateway.contract import Target, Ticket
 
 OpenLink = Callable[[Ticket], Awaitable[Link]]  # raises ConnectionError
@@ -117,9 +117,9 @@ class _StreamTransport(asyncio.Transport):
         with contextlib.suppress(LinkBroken, Refusal):  # the reader learns of it, after what had arrived
             while await self._has_output.wait():
                 self._has_output.clear()
-                data, self._outbox = b"".join([channels.INPUT, *self._outbox]), []
+                data, self._outbox = b"".join([marks.INPUT, *self._outbox]), []
                 await self._stream.send(data)
-                self._unsent -= len(data) - len(channels.INPUT)
+                self._unsent -= len(data) - len(marks.INPUT)
                 if self._is_congested and self._unsent <= _HIGH_WATER_BYTES:
                     self._is_congested = False
                     self._protocol.resume_writing()
@@ -127,7 +127,7 @@ class _StreamTransport(asyncio.Transport):
     async def _receive(self) -> None:
         try:
             async for message in self._stream:
-                if message[:1] != channels.OUTPUT or not self._tasks:
+                if message[:1] != marks.OUTPUT or not self._tasks:
                     break
                 self._protocol.data_received(message[1:])
                 await self._may_read.wait()

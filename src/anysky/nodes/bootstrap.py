@@ -5,10 +5,10 @@ import contextlib
 import json
 from typing import Any
 
-from anysky.agent.channels import GREETING
 from anysky.agent.folder import NO_LOCKS_EXIT, TOOLS
-from anysky.agent.tool_download import NotFetched
-from anysky.agent.tool_pins import find_pin, platform_name
+from anysky.agent.protocol.marks import GREETING
+from anysky.agent.tools.download import NotFetched
+from anysky.agent.tools.pins import find_pin, platform_name
 from anysky.nodes.bundle import agent_bundle
 from anysky.nodes.depot import Depot
 from anysky.nodes.transport import Process, Site, Unreachable

@@ -18,11 +18,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
-from anysky.agent import tool_locks
-from anysky.agent.link import CHUNK_BYTES, Link, LinkBroken, Refusal, Stream
-from anysky.agent.messages import ToolSettings
-from anysky.agent.tool_download import NotFetched, download
-from anysky.agent.tool_pins import Pin, find_pin, pin_of
+from anysky.agent.protocol.link import CHUNK_BYTES, Link, LinkBroken, Refusal, Stream
+from anysky.agent.protocol.messages import ToolSettings
+from anysky.agent.tools import locks as tool_locks
+from anysky.agent.tools.download import NotFetched, download
+from anysky.agent.tools.pins import Pin, find_pin, pin_of
 from anysky.spec.config import Config
 
 log = logging.getLogger(__name__)

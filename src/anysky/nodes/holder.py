@@ -4,8 +4,8 @@ It starts before the agent has been sent, so it is a bash script. Transports onl
 may be killed when they let go, so they write the supervisor's command to a pipe, and the holder runs it.
 """
 
+from anysky.agent.ending.notices import NOTICE, NOTICE_PIPE
 from anysky.agent.folder import AGENT_LOG, ENDED, HOLDER_PIPE, NODE_MARK, SETTINGS
-from anysky.agent.notices import NOTICE, NOTICE_PIPE
 
 # The holder's exit codes.
 RELEASED = 0

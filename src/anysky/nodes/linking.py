@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from anysky.agent.link import Link
+from anysky.agent.protocol.link import Link
 from anysky.nodes.bootstrap import start_agent
 from anysky.nodes.depot import Depot, serve_tools
 from anysky.nodes.transport import Site

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from anysky.agent.link import CHUNK_BYTES, Link, Refusal
+from anysky.agent.protocol.link import CHUNK_BYTES, Link, Refusal
 
 
 class Store(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from anysky.agent.link import Writer
+from anysky.agent.protocol.link import Writer
 
 _MAX_ERROR_BYTES = 4096
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from anysky.agent import container, supplies
+from anysky.agent.containers import container
 from anysky.agent.folder import RESUME, SETTINGS
+from anysky.agent.tools import root_scripts
 
 # How long after each boot the server has to start the agent, before the node looks after itself.
 BOOT_TIMER_SECONDS = 900
@@ -60,7 +61,7 @@ printf %s {shlex.quote(_TIMER)} >"$timer"
 chmod 755 "$timer" && "$timer"
 
 (umask 337 && echo "$user ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/anysky)
-{supplies.UNATTENDED_APT}
+{root_scripts.UNATTENDED_APT}
 systemctl disable --now apt-daily.timer apt-daily-upgrade.timer 2>/dev/null
 mkdir -p /etc/security/limits.d
 for whom in '*' root; do
@@ -70,7 +71,7 @@ done >/etc/security/limits.d/anysky.conf
 groupadd -rf docker && usermod -aG docker "$user"
 own=/usr/local/libexec/anysky
 mkdir -p $own /usr/local/bin
-printf %s {shlex.quote(supplies.INSTALL)} >$own/install
+printf %s {shlex.quote(root_scripts.INSTALL)} >$own/install
 printf %s {shlex.quote(_STAND_IN)} >$own/stand-in && chmod 755 $own/stand-in
 for name in docker make cc c++ gcc g++ "$(uname -m)-linux-gnu-gcc" "$(uname -m)-linux-gnu-g++"; do
   case $name in *-gnu-*) [ -d /etc/apt ] || continue ;; esac

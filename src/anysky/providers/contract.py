@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
-from anysky.agent.messages import Ending, NoticeSource
+from anysky.agent.protocol.messages import Ending, NoticeSource
 from anysky.api.caller_variables import SHARES_SERVER, tenant_of
 from anysky.api.plans import Offer
 from anysky.api.records import HostInfo

@@ -1,6 +1,6 @@
 """Gives a plain Ubuntu machine NVIDIA's driver, where its cloud has no image with one."""
 
-from anysky.agent.supplies import PACKAGED_PATH
+from anysky.agent.tools.root_scripts import PACKAGED_PATH
 
 LOG = "/var/log/anysky-nvidia.log"
 NOTE = (

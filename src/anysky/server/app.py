@@ -17,14 +17,14 @@ from anysky.server import openapi, routes
 from anysky.server.access import identifying
 from anysky.server.access.identifying import Claim
 from anysky.server.access.visitors import Need
-from anysky.server.dashboard.door import BrowserDoor, dashboard_routes
-from anysky.server.log_format import is_lack_of_room
-from anysky.server.premises import Premises
-from anysky.server.reception import VISITOR, Reception
+from anysky.server.assembly import Services
+from anysky.server.dashboard.browser_routes import BrowserGate, dashboard_routes
+from anysky.server.diagnostics.log_format import is_lack_of_room
+from anysky.server.process_state import ProcessState
+from anysky.server.request_gate import VISITOR, RequestGate
 from anysky.server.routing import Route, Routes, as_response, json_response
-from anysky.server.services import Services
+from anysky.state.backends.file_faults import FileFault
 from anysky.state.database import Conflict
-from anysky.state.file_faults import FileFault
 from anysky.version import __version__
 
 log = logging.getLogger(__name__)
@@ -76,16 +76,16 @@ class Door(Protocol):
 
 
 class _ApiDoor:
-    def __init__(self, premises: Premises) -> None:
-        self._premises = premises
+    def __init__(self, process_state: ProcessState) -> None:
+        self._process_state = process_state
 
     def check(self, request: web.Request) -> None:
         pass
 
     def claim_of(self, request: web.Request) -> Claim:
-        premises = self._premises
+        process_state = self._process_state
         return identifying.claim_of(
-            request, premises.own_token, premises.settings.last_good(), premises.is_team
+            request, process_state.own_token, process_state.settings.last_good(), process_state.is_team
         )
 
     def present(self, request: web.Request, reply: object) -> web.StreamResponse:
@@ -98,13 +98,13 @@ class _ApiDoor:
 
 
 def make_app(services: Services) -> web.Application:
-    reception, premises = Reception(services), services.premises
+    gate, process_state = RequestGate(services), services.process_state
 
     async def handle(door: Door, route: Route, request: web.Request) -> web.StreamResponse:
-        traffic, began, status = premises.traffic, time.monotonic(), 499
+        traffic, began, status = process_state.traffic, time.monotonic(), 499
         traffic.open_calls += 1
         try:
-            response = await _answer(reception, premises, door, route, request)
+            response = await _answer(gate, process_state, door, route, request)
             status = response.status
             return response
         finally:
@@ -112,7 +112,7 @@ def make_app(services: Services) -> web.Application:
             seconds = (traffic_ended := time.monotonic()) - began
             traffic.last_call_at = traffic_ended
             traffic.note(route.function.__name__, status, None if route.is_stream else seconds)
-            if premises.is_team and (route.does or route.path.startswith(protocol.PREFIX)):
+            if process_state.is_team and (route.does or route.path.startswith(protocol.PREFIX)):
                 _log_call(route, request, status, seconds)
 
     async def add_headers(_request: web.Request, response: web.StreamResponse) -> None:
@@ -122,8 +122,8 @@ def make_app(services: Services) -> web.Application:
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.on_response_prepare.append(add_headers)
     doors: dict[Door, list[Route]] = {
-        _ApiDoor(premises): ROUTES,
-        BrowserDoor(services): dashboard_routes(ROUTES),
+        _ApiDoor(process_state): ROUTES,
+        BrowserGate(services): dashboard_routes(ROUTES),
     }
     for door, behind_it in doors.items():
         for route in behind_it:
@@ -140,11 +140,11 @@ async def _no_such_route(request: web.Request) -> web.Response:
 
 
 async def _answer(
-    reception: Reception, premises: Premises, door: Door, route: Route, request: web.Request
+    gate: RequestGate, process_state: ProcessState, door: Door, route: Route, request: web.Request
 ) -> web.StreamResponse:
     try:
         door.check(request)
-        return door.present(request, await reception.receive(route, request, door.claim_of))
+        return door.present(request, await gate.receive(route, request, door.claim_of))
     except errors.AnyskyError as error:
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 409)
         problem = Problem(error.code, error.message, error.hint)
@@ -159,16 +159,16 @@ async def _answer(
         return web.Response(status=499)  # the caller has left
     except Exception as error:
         log.exception("%s %s failed", request.method, route.path)
-        problem, status = _fault(error, premises, request), 507 if is_lack_of_room(error) else 500
+        problem, status = _fault(error, process_state, request), 507 if is_lack_of_room(error) else 500
     return _cut_off(request) or door.refuse(request, problem, status)
 
 
-def _fault(error: Exception, premises: Premises, request: web.Request) -> Problem:
+def _fault(error: Exception, process_state: ProcessState, request: web.Request) -> Problem:
     if (visitor := request.get(VISITOR)) is None or visitor.is_remote:
         return Problem("server_fault", "The server failed.", "Its log, which an administrator has, says why.")
     if is_lack_of_room(error):
         hint = "Free some space, and run the command again."
-        return Problem("server_fault", f"The disk that holds {premises.home} is full, or nearly.", hint)
+        return Problem("server_fault", f"The disk that holds {process_state.home} is full, or nearly.", hint)
     cause = error.orig if isinstance(error, sqlalchemy.exc.DBAPIError) else error
     hint = "`anysky api logs --server-logs` has the details."
     return Problem("server_fault", f"The server failed: {cause}.", hint)

@@ -16,11 +16,12 @@ from anysky.errors import AnyskyError, InvalidInputError
 from anysky.server import stores
 from anysky.server.stores import Stores
 from anysky.spec.config import Config, load_user_config
-from anysky.state import copying, leases, opening
-from anysky.state.blobs import CHUNK_BYTES, Blobs
+from anysky.state import leases
+from anysky.state.backends import copying, opening
+from anysky.state.backends.opening import DATABASE_FILE
+from anysky.state.backends.sqlite import sqlite_engine
 from anysky.state.database import Transaction
-from anysky.state.opening import DATABASE_FILE
-from anysky.state.sqlite import sqlite_engine
+from anysky.state.files.blobs import CHUNK_BYTES, Blobs
 from anysky.state.vault import key_path
 
 _KEY = "secret.key"

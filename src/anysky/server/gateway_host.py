@@ -8,12 +8,13 @@ from pathlib import Path
 
 from anysky.errors import AnyskyError
 from anysky.gateway.relay import Relay
-from anysky.server.access.homes import Homes
-from anysky.server.chores import keep_homes
-from anysky.server.log_format import start_logging
+from anysky.server.access.credential_homes import Homes
+from anysky.server.background_tasks import keep_homes
+from anysky.server.diagnostics.log_format import start_logging
 from anysky.server.stores import own_variables
 from anysky.spec.config import load_user_config
-from anysky.state import opening, workspaces
+from anysky.state.backends import opening
+from anysky.state.team import workspaces
 from anysky.state.vault import key_path
 
 

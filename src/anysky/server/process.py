@@ -22,10 +22,10 @@ from anysky.errors import AnyskyError, DatabaseUnavailableError
 from anysky.server import backups
 from anysky.server.access import tokens
 from anysky.server.app import make_app
-from anysky.server.chores import chores_of
-from anysky.server.log_format import start_logging
-from anysky.server.premises import Premises
-from anysky.server.services import Services, running_services
+from anysky.server.assembly import Services, running_services
+from anysky.server.background_tasks import chores_of
+from anysky.server.diagnostics.log_format import start_logging
+from anysky.server.process_state import ProcessState
 from anysky.spec.config import load_user_config
 from anysky.spec.live_config import Settings
 from anysky.version import __version__
@@ -59,7 +59,7 @@ def _raise_open_file_limit() -> None:
 
 async def _serve(home: Path, port: int | None, stay: bool, deployment: Deployment | None) -> None:
     async with running_services(home, is_team=deployment is not None) as services:
-        premises = services.premises
+        process_state = services.process_state
         if deployment and (given := os.environ.get("ANYSKY_FIRST_TOKEN")):
             await services.world.database.run(lambda tx: tokens.first_token(tx, given))
         runner = web.AppRunner(
@@ -69,44 +69,44 @@ async def _serve(home: Path, port: int | None, stay: bool, deployment: Deploymen
         chores = [asyncio.create_task(chore) for chore in chores_of(services)]
         try:
             gc.freeze()  # or each full collection would walk all that was imported, for 100 ms
-            await _listen(runner, premises, port, deployment)
+            await _listen(runner, process_state, port, deployment)
             for number in (signal.SIGINT, signal.SIGTERM):
                 with contextlib.suppress(NotImplementedError):
-                    asyncio.get_running_loop().add_signal_handler(number, premises.stopping.set)
-            chores.append(asyncio.create_task(_exit_when_unneeded(services, stay or premises.is_team)))
+                    asyncio.get_running_loop().add_signal_handler(number, process_state.stopping.set)
+            chores.append(asyncio.create_task(_exit_when_unneeded(services, stay or process_state.is_team)))
             for chore in chores:  # a server that has lost one is replaced by the next command
-                chore.add_done_callback(lambda _: premises.stopping.set())
-            log.info("anysky %s (pid %d) listens at %s", __version__, os.getpid(), premises.url)
-            await premises.stopping.wait()
+                chore.add_done_callback(lambda _: process_state.stopping.set())
+            log.info("anysky %s (pid %d) listens at %s", __version__, os.getpid(), process_state.url)
+            await process_state.stopping.wait()
         finally:
             for chore in chores:
                 chore.cancel()
             await runner.cleanup()
-            await premises.telemetry.flush()
+            await process_state.telemetry.flush()
             (home / protocol.SERVER_ADDRESS).unlink(missing_ok=True)
     log.info("stopped")
 
 
 async def _listen(
-    runner: web.AppRunner, premises: Premises, port: int | None, deployment: Deployment | None
+    runner: web.AppRunner, process_state: ProcessState, port: int | None, deployment: Deployment | None
 ) -> None:
-    home = premises.home
-    path, address = protocol.socket_path(home), {"pid": os.getpid(), "token": premises.own_token}
+    home = process_state.home
+    path, address = protocol.socket_path(home), {"pid": os.getpid(), "token": process_state.own_token}
     if deployment is not None:
         host, tls = deployment.host, _tls_context(deployment)
         bound = await _listen_on(runner, host, deployment.port, tls)
-        premises.url = f"http{'s' * bool(tls)}://{f'[{host}]' if ':' in host else host}:{bound}"
+        process_state.url = f"http{'s' * bool(tls)}://{f'[{host}]' if ':' in host else host}:{bound}"
     loopback = functools.cache(lambda: asyncio.create_task(_listen_on(runner, "127.0.0.1", port or 0, None)))
-    premises.open_loopback = lambda: asyncio.shield(loopback())
+    process_state.open_loopback = lambda: asyncio.shield(loopback())
     if port is not None or path is None:
         address["port"] = await loopback()
-        premises.url = premises.url or f"http://127.0.0.1:{address['port']}"
+        process_state.url = process_state.url or f"http://127.0.0.1:{address['port']}"
     draft = home / f"{protocol.SERVER_ADDRESS}.draft"
     draft.touch(mode=0o600)
     draft.write_text(json.dumps(address))
     draft.replace(home / protocol.SERVER_ADDRESS)
     if path is not None:
-        premises.url = premises.url or f"unix://{path}"
+        process_state.url = process_state.url or f"unix://{path}"
         await web.UnixSite(runner, path, backlog=1024).start()
         path.chmod(0o600)
 
@@ -137,11 +137,11 @@ def _tls_context(deployment: Deployment) -> ssl.SSLContext | None:
 
 
 async def _exit_when_unneeded(services: Services, stay: bool) -> None:
-    premises, traffic = services.premises, services.premises.traffic
-    lock = premises.home / protocol.SERVER_LOCK
+    process_state, traffic = services.process_state, services.process_state.traffic
+    lock = process_state.home / protocol.SERVER_LOCK
     own_lock, needed_at = lock.stat().st_ino, time.monotonic()
     while True:
-        patience = premises.settings.last_good().get("api_server.idle_exit_seconds", _IDLE_EXIT_SECONDS)
+        patience = process_state.settings.last_good().get("api_server.idle_exit_seconds", _IDLE_EXIT_SECONDS)
         await asyncio.sleep(min(5, max(patience / 2, 0.1)))
         if not lock.exists() or lock.stat().st_ino != own_lock:
             log.info("the state folder is gone")
@@ -151,7 +151,7 @@ async def _exit_when_unneeded(services: Services, stay: bool) -> None:
         elif time.monotonic() - max(needed_at, traffic.last_call_at) > patience:
             log.info("there is nothing to watch")
             break
-    premises.stopping.set()
+    process_state.stopping.set()
 
 
 async def _has_something_to_watch(services: Services) -> bool:

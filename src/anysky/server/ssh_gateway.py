@@ -13,8 +13,8 @@ from typing import Any
 import asyncssh
 from aiohttp import WSMsgType, web
 
-from anysky.agent import channels
-from anysky.agent.link import CHUNK_BYTES, Link, LinkBroken, Refusal, Stream
+from anysky.agent.protocol import marks
+from anysky.agent.protocol.link import CHUNK_BYTES, Link, LinkBroken, Refusal, Stream
 from anysky.nodes.ssh_dial import Notebook
 
 _TOPIC, _NAME = "server", "ssh-host-key"
@@ -151,7 +151,7 @@ class _Bridge:
     def connection_lost(self, exc: Exception | None) -> None:
         if exc is None and self._output_has_ended:
             # `ssh` closes a tunnel once it has sent its last bytes, which may not have reached the node yet.
-            self._inbox.put_nowait(channels.END_OF_INPUT)
+            self._inbox.put_nowait(marks.END_OF_INPUT)
             self._tasks[-1].add_done_callback(lambda _: self._let_go())
         else:
             self._let_go()
@@ -163,11 +163,11 @@ class _Bridge:
             self._stream.close()
 
     def data_received(self, data: bytes, datatype: int | None) -> None:
-        self._inbox.put_nowait(channels.INPUT + data)
+        self._inbox.put_nowait(marks.INPUT + data)
         self._channel.pause_reading()
 
     def eof_received(self) -> bool:
-        self._inbox.put_nowait(channels.END_OF_INPUT)
+        self._inbox.put_nowait(marks.END_OF_INPUT)
         return True
 
     def pause_writing(self) -> None:
@@ -196,14 +196,14 @@ class _Bridge:
                 self._fail(str(error))
 
     def _write(self, channel: bytes, data: bytes) -> None:
-        if channel == channels.OUTPUT:
+        if channel == marks.OUTPUT:
             self._channel.write(data)
-        elif channel == channels.ERRORS:
+        elif channel == marks.ERRORS:
             self._channel.write_stderr(data)
-        elif channel == channels.END_OF_OUTPUT:
+        elif channel == marks.END_OF_OUTPUT:
             self._output_has_ended = True
             self._channel.write_eof()
-        elif channel == channels.EXIT:
+        elif channel == marks.EXIT:
             self._channel.exit(int(data))
 
     def _fail(self, cause: str) -> None:
@@ -232,7 +232,7 @@ class _Session(_Bridge, asyncssh.SSHServerSession[bytes]):
         return True
 
     def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
-        self._inbox.put_nowait(channels.RESIZE + f"{height} {width}".encode())
+        self._inbox.put_nowait(marks.RESIZE + f"{height} {width}".encode())
 
     def shell_requested(self) -> bool:
         return True

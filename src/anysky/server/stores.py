@@ -11,11 +11,12 @@ from anysky.api.caller_variables import caller_variables
 from anysky.errors import AnyskyError
 from anysky.server.capacity import Capacity
 from anysky.spec.config import Config
-from anysky.state import clusters, opening
-from anysky.state.blobs import Blobs, FolderBlobs
-from anysky.state.bucket_blobs import BucketBlobs
+from anysky.state import clusters
+from anysky.state.backends import opening
 from anysky.state.clock import SteadyClock
 from anysky.state.database import Database
+from anysky.state.files.blobs import Blobs, FolderBlobs
+from anysky.state.files.bucket_blobs import BucketBlobs
 from anysky.state.vault import Vault, key_path
 from anysky.storage.access import Access
 from anysky.storage.opening import find

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from anysky.api.pools import UpdateMode
 from anysky.planner.scaling import Size
 from anysky.spec.service import PoolSpec
-from anysky.state import events, lines
+from anysky.state import events, waiting_lines
 from anysky.state.database import Transaction
 from anysky.state.events import Event
 from anysky.state.managed_rows import Attempt
@@ -123,4 +123,4 @@ def guests_of(tx: Transaction, pool_id: str) -> dict[str, list[Attempt]]:
 
 
 def queue_length(tx: Transaction, pool_id: str) -> int:
-    return lines.length(tx, pool_id, "waiting")
+    return waiting_lines.length(tx, pool_id, "waiting")

@@ -4,14 +4,16 @@ import re
 
 from msgspec.structs import replace
 
-from anysky.agent.messages import with_aliases
+from anysky.agent.protocol.messages import with_aliases
 from anysky.api.calls import LaunchWish
 from anysky.api.managed import ManagedJobStatus
 from anysky.api.plans import Offer, dollars
 from anysky.api.statuses import JobStatus
-from anysky.control import budget, outcomes, submission
-from anysky.control.founding import found_cluster, unused_name
+from anysky.control import outcomes
+from anysky.control.clusters import job_submission
+from anysky.control.clusters.creation import found_cluster, unused_name
 from anysky.control.managed.variables import job_variables
+from anysky.control.money import budget
 from anysky.control.world import World
 from anysky.errors import AnyskyError
 from anysky.providers.contract import Account
@@ -73,7 +75,7 @@ class Attempts:
         """Its job is withheld, until the reconciler knows that no earlier attempt can still be running."""
         tx, names_cards = self._tx, any(each.accelerators for each in wish.task.resources)
         shared = offer if names_cards and not owns_cluster else None
-        _, (cluster_job_id,) = submission.add_job(
+        _, (cluster_job_id,) = job_submission.add_job(
             tx, self._world, cluster, wish, self._account, shared, with_setup=True, is_withheld=True
         )
         attempt = Attempt(

@@ -8,11 +8,11 @@ from typing import get_args
 from msgspec import Struct
 
 from anysky.api.managed import JobsQuery, JobWish
+from anysky.control.coordination.workqueue import backoff
 from anysky.control.managed import callbacks, webhooks
 from anysky.control.managed.callbacks import Callback
 from anysky.control.managed.variables import job_variables
 from anysky.control.managed.views import job_infos
-from anysky.control.workqueue import backoff
 from anysky.control.world import World
 from anysky.spec.config import Config
 from anysky.state import events, managed, notices

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from anysky.api.managed import ManagedJobStatus
-from anysky.control.budget import Budget
-from anysky.control.keeping import ClusterHandles, Effects, Follows
+from anysky.control.clusters.keepers import ClusterHandles, Effects, Follows
+from anysky.control.coordination.workqueue import Finished, warn_of_fault
 from anysky.control.managed import peers
 from anysky.control.managed.task_step import Step, TaskStep
-from anysky.control.workqueue import Finished, warn_of_fault
+from anysky.control.money.budget import Budget
 from anysky.control.world import World
 from anysky.state import managed
 from anysky.state.database import Transaction

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from anysky.api.managed import ManagedJobStatus as Status
 from anysky.api.statuses import JobStatus
-from anysky.control import mending, outcomes
-from anysky.control.budget import Budget
-from anysky.control.keeping import BUDGET_PAUSE_SECONDS, Effects
+from anysky.control import outcomes
+from anysky.control.clusters import node_replacement
+from anysky.control.clusters.keepers import BUDGET_PAUSE_SECONDS, Effects
 from anysky.control.managed import verdicts
 from anysky.control.managed.attempts import Attempts, LimitReached
-from anysky.control.managed.steering import Steering
+from anysky.control.managed.deadline_steering import Steering
 from anysky.control.managed.verdicts import Verdict
+from anysky.control.money.budget import Budget
 from anysky.control.world import World
 from anysky.errors import BudgetExceededError
 from anysky.spec.config import Config
@@ -236,11 +237,11 @@ class TaskStep:
         is_due = task.stage == "launching" and task.cancel_reason is None and task.not_before <= self._tx.now
         if not is_due or last.outcome not in ("preempted", "lost") or task.course is not None:
             return
-        if mending.is_worth_mending(self._tx, step.world, last.cluster_id):
+        if node_replacement.is_worth_mending(self._tx, step.world, last.cluster_id):
             with contextlib.suppress(LimitReached):  # `_begin` says so
                 attempts = Attempts(self._tx, step.world, step.job, task)
                 self.attempts.append(attempts.begin_on(last.cluster_id, owns_cluster=True))
-                mending.begin(self._tx, last.cluster_id)
+                node_replacement.begin(self._tx, last.cluster_id)
                 step.effects.wake.add(last.cluster_id)
                 self._change(
                     ("step", f"Attempt {last.number + 1} keeps the nodes that are left"), reason=None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from anysky.api.plans import Offer
 from anysky.control.managed import attempts
-from anysky.state import clusters, lines, managed
+from anysky.state import clusters, managed, waiting_lines
 from anysky.state.database import Transaction
 from anysky.state.leases import Lease
 from anysky.state.managed_rows import ManagedTask, key_of
@@ -56,14 +56,14 @@ class Turns:
     def _hand_out(self, tx: Transaction, has_room_news: bool) -> tuple[list[int], list[str]]:
         job_ids: list[int] = []
         cluster_ids: list[str] = []
-        in_use = {*lines.those_with(tx, "waiting"), *lines.those_with(tx, "starved")}
+        in_use = {*waiting_lines.those_with(tx, "waiting"), *waiting_lines.those_with(tx, "starved")}
         self._widths = {line: width for line, width in self._widths.items() if line in in_use}
         for line in sorted(line for line in in_use if line.startswith(_OWN_CLUSTERS)):
             for task in self._overtaken(tx, line):
                 if cluster_id := attempts.withdraw(tx, task):
                     job_ids.append(task.job_id)
                     cluster_ids.append(cluster_id)
-            for task in lines.first(tx, line, "starved", 1) if has_room_news else ():
+            for task in waiting_lines.first(tx, line, "starved", 1) if has_room_news else ():
                 cluster_ids += _hurry(tx, task)
             for task in self._next_up(tx, line):
                 managed.change_task(tx, task, None, stage="launching")
@@ -71,22 +71,22 @@ class Turns:
         return job_ids, cluster_ids
 
     def _overtaken(self, tx: Transaction, line: str) -> list[ManagedTask]:
-        starved = lines.first(tx, line, "starved")
+        starved = waiting_lines.first(tx, line, "starved")
         if not starved:
             return []
         self._widths[line] = 1, 0
-        first = lines.first(tx, line, "waiting", 1)
+        first = waiting_lines.first(tx, line, "waiting", 1)
         return starved if first and _place(first[0]) < _place(starved[0]) else starved[1:]
 
     def _next_up(self, tx: Transaction, line: str) -> list[ManagedTask]:
-        if lines.first(tx, line, "starved", 1):
+        if waiting_lines.first(tx, line, "starved", 1):
             return []
         width, before = self._widths.get(line, (FIRST_WIDTH, 0))
-        launching = lines.length(tx, line, "launching")
+        launching = waiting_lines.length(tx, line, "launching")
         width = min(WIDEST, width + max(0, before - launching))
-        waiting = lines.first(tx, line, "waiting", max(0, width - launching))
+        waiting = waiting_lines.first(tx, line, "waiting", max(0, width - launching))
         # A lower priority must not race a higher one for the last machine.
-        ahead = lines.highest_priority(tx, line, "launching")
+        ahead = waiting_lines.highest_priority(tx, line, "launching")
         highest = max([each.priority for each in waiting[:1]] + ([] if ahead is None else [ahead]), default=0)
         admitted = [each for each in waiting if each.priority == highest]
         self._widths[line] = width, launching + len(admitted)

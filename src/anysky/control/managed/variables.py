@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Sequence
 
-from anysky.agent.messages import with_aliases
+from anysky.agent.protocol.messages import with_aliases
 from anysky.state.managed_rows import ManagedJob
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from anysky.api.managed import ManagedJobStatus, Outcome
 from anysky.api.plans import Offer
 from anysky.api.statuses import JobStatus
-from anysky.control.workqueue import backoff
+from anysky.control.coordination.workqueue import backoff
 from anysky.state.managed_rows import Attempt, ManagedTask
 from anysky.state.rows import Cluster, Group, Job
 

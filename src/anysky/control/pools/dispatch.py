@@ -8,7 +8,7 @@ from anysky.control.managed.attempts import Attempts, LimitReached
 from anysky.control.world import World
 from anysky.planner.fit import fitting_alternative, shortfall
 from anysky.spec.task import TaskSpec
-from anysky.state import lines, managed
+from anysky.state import managed, waiting_lines
 from anysky.state.database import Transaction
 from anysky.state.managed_rows import Attempt, ManagedJob, ManagedTask
 from anysky.state.rows import Cluster
@@ -56,7 +56,9 @@ class Dispatch:
 
     def serve(self, line: str) -> None:
         for task in (
-            lines.first(self._tx, line, "waiting", len(self._hosts) + _LOOK_AHEAD) if self._hosts else ()
+            waiting_lines.first(self._tx, line, "waiting", len(self._hosts) + _LOOK_AHEAD)
+            if self._hosts
+            else ()
         ):
             if task.not_before > self._tx.now:
                 self.due.append(task.not_before)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from anysky.api.pools import SETUP_JOB
 from anysky.api.statuses import ClusterStatus, JobStatus
-from anysky.control import budget, outcomes
-from anysky.control.founding import demand_of, found_kept_cluster
-from anysky.control.keeping import BUDGET_PAUSE_SECONDS, ClusterHandles, Effects, Follows, why_lost
+from anysky.control import outcomes
+from anysky.control.clusters.creation import demand_of, found_kept_cluster
+from anysky.control.clusters.keepers import BUDGET_PAUSE_SECONDS, ClusterHandles, Effects, Follows, why_lost
+from anysky.control.coordination.workqueue import Finished, backoff, warn_of_fault
+from anysky.control.money import budget
 from anysky.control.pools import sizing
 from anysky.control.pools.dispatch import Dispatch, Host
-from anysky.control.workqueue import Finished, backoff, warn_of_fault
 from anysky.control.world import World
 from anysky.errors import BudgetExceededError
 from anysky.spec.config import Config

@@ -3,8 +3,8 @@
 from anysky.api.plans import Offer
 from anysky.api.services import ReplicaStatus
 from anysky.control import outcomes
-from anysky.control.keeping import Effects
-from anysky.control.workqueue import backoff
+from anysky.control.clusters.keepers import Effects
+from anysky.control.coordination.workqueue import backoff
 from anysky.planner.replicas import hedging
 from anysky.state import clusters, events, services
 from anysky.state.database import Transaction

@@ -2,7 +2,7 @@
 
 from anysky.api.services import REPLICA_JOB, ReplicaStatus
 from anysky.api.statuses import JobStatus
-from anysky.control.keeping import why_lost
+from anysky.control.clusters.keepers import why_lost
 from anysky.control.services.fleet import Fleet
 from anysky.gateway.contract import Report
 from anysky.spec.config import Config

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 
-from anysky.control.budget import Budget
-from anysky.control.keeping import ClusterHandles, Follows
+from anysky.control.clusters.keepers import ClusterHandles, Follows
+from anysky.control.coordination.workqueue import AT_ONCE, Finished, backoff, warn_of_fault
+from anysky.control.money.budget import Budget
 from anysky.control.services.fleet import Fleet
 from anysky.control.services.observing import observe
 from anysky.control.services.routing import route_of
-from anysky.control.services.staffing import Staffing
-from anysky.control.workqueue import AT_ONCE, Finished, backoff, warn_of_fault
+from anysky.control.services.scaling import Scaling
 from anysky.control.world import World
 from anysky.gateway.contract import GatewayUnavailable, Report, Route
 from anysky.state import services
@@ -80,7 +80,7 @@ class ServiceReconciler:
             return fleet, None
         self._note_endpoint(fleet, report)
         if fleet.service.last_replica_id or (report is not None and report.error is None):
-            Staffing(fleet, self._world, caps).adjust(report)  # nothing is rented for want of an endpoint
+            Scaling(fleet, self._world, caps).adjust(report)  # nothing is rented for want of an endpoint
         return fleet, route_of(fleet, self._world)
 
     def _note_endpoint(self, fleet: Fleet, report: Report | None) -> None:

@@ -12,7 +12,7 @@ from anysky.control.volumes.stored import Stored, naming, new_order, new_row
 from anysky.control.world import World
 from anysky.nodes.disks import UnusableDisk, mount_disk
 from anysky.nodes.transport import Transport
-from anysky.providers.containers import Unfit
+from anysky.providers.containers.on_machine import Unfit
 from anysky.providers.contract import GroupSpec, Provider
 from anysky.providers.errors import BadRequest, CredentialsError, NotReady, ProviderError
 from anysky.providers.volumes import volumes_of

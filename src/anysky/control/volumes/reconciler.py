@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from anysky.api.records import Problem
+from anysky.control.coordination.workqueue import AT_ONCE, Finished, backoff
 from anysky.control.provider_waits import (
     LATE_CREATE_SECONDS,
     PATIENT_TRIES,
@@ -12,7 +13,6 @@ from anysky.control.provider_waits import (
 )
 from anysky.control.volumes import answers
 from anysky.control.volumes.stored import Stored, facts_of
-from anysky.control.workqueue import AT_ONCE, Finished, backoff
 from anysky.control.world import World
 from anysky.errors import AnyskyError
 from anysky.providers.errors import ProviderError, RateLimited, UnknownOutcome

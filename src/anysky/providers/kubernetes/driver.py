@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from anysky.agent.messages import Ending, NoticeSource
+from anysky.agent.protocol.messages import Ending, NoticeSource
 from anysky.api.plans import Offer
 from anysky.api.records import HostInfo
 from anysky.nodes.transport import Site

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from anysky.agent import fusermount
+from anysky.agent.buckets import fusermount
 from anysky.providers.fuse import FuseTrouble
 from anysky.providers.kubernetes.api import Api
 from anysky.providers.kubernetes.pod import Pod

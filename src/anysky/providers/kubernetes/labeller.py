@@ -75,7 +75,9 @@ async def _answer(api: Api, settings: Settings, job: str) -> str:
         if not pods and waited > 30:
             raise ProviderError("its Job got no pod: see the namespace's events")
         for pod in pods:
-            verdict = pod_states.of_pod(pod, pod_states.Patience(api.now(), settings.provision_seconds), [])
+            verdict = pod_states.of_pod(
+                pod, pod_states.ProviderTimeouts(api.now(), settings.provision_seconds), []
+            )
             if verdict.has_released_itself:
                 return str(pod_states.end_of(pod).get("message", ""))
             if verdict.failure or verdict.state in ("gone", "unknown"):

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from anysky.agent.engine import Login
+from anysky.agent.containers.engine import Login
 from anysky.api.plans import Offer
 from anysky.nodes.ssh_dial import Notebook
-from anysky.providers import registries
+from anysky.providers.containers import registry_logins
 from anysky.providers.contract import GroupSpec
 from anysky.providers.errors import BadRequest
 from anysky.providers.kubernetes import accelerators, docker_sidecar, fuse_sidecar, scheduling, startup
@@ -77,7 +77,7 @@ async def place(
     fuse_sidecar.add(pod, group.fittings.fuse_folders, settings.python_image)
     docker_sidecar.add(pod, settings)
     prerequisites, companions = [], []
-    if login := registries.login_of(group):
+    if login := registry_logins.login_of(group):
         pod.spec.setdefault("imagePullSecrets", []).append({"name": group.name})
         prerequisites.append(("secrets", _pull_secret({**metadata, "name": group.name}, login)))
     if group.count > 1:
@@ -131,7 +131,7 @@ def _pod(settings: Settings, group: GroupSpec, needs: scheduling.Needs) -> Pod:
         "resources": _sizes(settings, group, needs),
     }
     pod = Pod(defaults, main, settings.get("pod_config", {}))
-    pod.main["image"] = registries.named_image(group) or pod.main["image"]
+    pod.main["image"] = registry_logins.named_image(group) or pod.main["image"]
     pod.mount(_OWN_VOLUME, {"emptyDir": {}}, startup.VOLUME_PATH)
     pod.mount("anysky-shm", {"emptyDir": {"medium": "Memory"}}, "/dev/shm")
     if accelerators.NVIDIA not in {*needs.devices, *pod.main["resources"].get("limits", ())}:
@@ -208,7 +208,7 @@ def _name_service(metadata: Object) -> Object:
 
 
 def _pull_secret(metadata: Object, login: Login) -> Object:
-    server = "https://index.docker.io/v1/" if login["server"] == registries.HUB else login["server"]
+    server = "https://index.docker.io/v1/" if login["server"] == registry_logins.HUB else login["server"]
     auths = {server: {"auth": _base64(f"{login['username']}:{login['password']}".encode())}}
     data = {".dockerconfigjson": _base64(json.dumps({"auths": auths}).encode())}
     kind = "kubernetes.io/dockerconfigjson"

@@ -52,7 +52,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Patience:
+class ProviderTimeouts:
     now: float
     seconds: float  # for finding room; negative for ever
 
@@ -82,7 +82,7 @@ def _main_state(pod: Object) -> Object:
     return next((each["state"] for each in statuses if each["name"] == MAIN), {})
 
 
-def of_pod(pod: Object, patience: Patience, events: list[Object]) -> Verdict:
+def of_pod(pod: Object, patience: ProviderTimeouts, events: list[Object]) -> Verdict:
     status = pod.get("status", {})
     if end_of(pod) or status.get("phase") in ("Failed", "Succeeded"):
         return _ended(pod)
@@ -107,7 +107,7 @@ def of_deleted_pod(last_seen: Object | None) -> Verdict:
     return _ended({**last_seen, "metadata": metadata})
 
 
-def of_uncreated_pod(job: Object, patience: Patience, events: list[Object]) -> Verdict:
+def of_uncreated_pod(job: Object, patience: ProviderTimeouts, events: list[Object]) -> Verdict:
     """The Job's controller tells of a pod that it may not create only in an event."""
     refusals = [each for each in events if each.get("reason") == "FailedCreate"]
     started = job.get("status", {}).get("startTime") or job["metadata"]["creationTimestamp"]
@@ -129,7 +129,7 @@ def _waiting(trouble: ProviderError, is_final: bool) -> Verdict:
     return Verdict("pending", trouble.message, trouble if is_final else None)
 
 
-def _unscheduled(pod: Object, patience: Patience) -> Verdict:
+def _unscheduled(pod: Object, patience: ProviderTimeouts) -> Verdict:
     scheduled, created = condition(pod, "PodScheduled"), pod["metadata"]["creationTimestamp"]
     if scheduled.get("reason") != "Unschedulable":
         gated = scheduled.get("reason") == "SchedulingGated"
@@ -143,7 +143,7 @@ def _unscheduled(pod: Object, patience: Patience) -> Verdict:
     return _waiting(NoCapacity(f"Unschedulable: {cause}", scope="offer"), is_final)
 
 
-def _starting(pod: Object, patience: Patience, events: list[Object]) -> Verdict:
+def _starting(pod: Object, patience: ProviderTimeouts, events: list[Object]) -> Verdict:
     status, since = pod["status"], condition(pod, "PodScheduled").get("lastTransitionTime")
     waited = patience.age(since or pod["metadata"]["creationTimestamp"])
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):

@@ -17,7 +17,7 @@ from anysky.providers.kubernetes.exec_transport import ExecTransport
 from anysky.providers.kubernetes.labels import GROUP, RANK
 from anysky.providers.kubernetes.placement import Placed
 from anysky.providers.kubernetes.pod import MAIN
-from anysky.providers.kubernetes.pod_states import Patience, Verdict
+from anysky.providers.kubernetes.pod_states import ProviderTimeouts, Verdict
 
 _DELETE_PAUSES = (0.1, 0.2, 0.2, 0.3, 0.3, 0.4, 0.5)
 _TAKEN_BACK = Verdict("gone", "its Job was suspended, as Kueue does to make room", is_preempted=True)
@@ -144,8 +144,8 @@ class Workload:
         return await self._memo.get("events", 1, lambda: self._events("Job", self._group.name))
 
     @property
-    def _patience(self) -> Patience:
-        return Patience(self._api.now(), self._placed.provision_seconds)
+    def _patience(self) -> ProviderTimeouts:
+        return ProviderTimeouts(self._api.now(), self._placed.provision_seconds)
 
     async def _of_pod(self, pod: Object, job: Object | None, may_read_events: bool) -> Verdict:
         verdict = pod_states.of_pod(pod, self._patience, [])
@@ -180,7 +180,7 @@ class Workload:
         queue = job["metadata"]["labels"].get("kueue.x-k8s.io/queue-name")
         reason = f"waiting for admission in the Kueue queue {queue}" if queue else "its Job is suspended"
         limit = self._placed.admission_seconds
-        is_over = Patience(self._api.now(), limit).is_over(job["metadata"]["creationTimestamp"])
+        is_over = ProviderTimeouts(self._api.now(), limit).is_over(job["metadata"]["creationTimestamp"])
         failure = NoCapacity(f"gave up {reason} after {limit:g} s", scope="offer") if is_over else None
         return Verdict("pending", reason, failure)
 

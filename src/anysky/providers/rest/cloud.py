@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, ClassVar, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from anysky.agent.messages import Ending
-from anysky.agent.release_call import CallEnding, ReleaseCall
+from anysky.agent.ending.release_call import CallEnding, ReleaseCall
+from anysky.agent.protocol.messages import Ending
 from anysky.api.plans import Offer
 from anysky.catalog.clouds import capabilities_of
 from anysky.nodes.ssh_dial import SshTarget

@@ -6,7 +6,7 @@ import posixpath
 
 import msgspec
 
-from anysky.agent.messages import Ending, NoticeSource
+from anysky.agent.protocol.messages import Ending, NoticeSource
 from anysky.api.plans import Offer
 from anysky.nodes.transport import Site
 from anysky.planner.markets import Capabilities, Market, Queue, QueueMarket

@@ -7,9 +7,9 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
+from anysky.providers.containers.registry_logins import named_image
 from anysky.providers.contract import GroupSpec
 from anysky.providers.errors import BadRequest
-from anysky.providers.registries import named_image
 from anysky.providers.slurm.inventory import Partition
 from anysky.providers.slurm.logins import Facts
 from anysky.providers.slurm.settings import Mount, Settings

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from anysky.nodes.holder import holder_arguments
-from anysky.providers import registries
+from anysky.providers.containers import registry_logins
 from anysky.providers.contract import GroupSpec
 from anysky.providers.errors import BadRequest, NoCapacity, NotReached, ProviderError, UnknownOutcome
 from anysky.providers.slurm.logins import Login
@@ -134,14 +134,14 @@ def _files(group: GroupSpec, plan: JobPlan) -> dict[str, str]:
 
 
 def registry_files(group: GroupSpec, container: Container) -> dict[str, str]:
-    if (login := registries.login_of(group)) is None:
+    if (login := registry_logins.login_of(group)) is None:
         return {}
     server, username, password = login["server"], login["username"], login["password"]
     if not container.uses_pyxis:
         # Apptainer gives its login to whichever registry the image is on.
-        is_meant = registries.registry_of(container.image.removeprefix("docker://")) == server
+        is_meant = registry_logins.registry_of(container.image.removeprefix("docker://")) == server
         return {"registry/username": username, "registry/password": password} if is_meant else {}
-    is_hub = server == registries.HUB
+    is_hub = server == registry_logins.HUB
     hosts = ("auth.docker.io", "registry-1.docker.io") if is_hub else (server.partition(":")[0],)
     lines = (f"machine {each} login {username} password {password}\n" for each in hosts)
     return {"registry/.credentials": "".join(lines)}

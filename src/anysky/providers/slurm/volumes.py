@@ -7,7 +7,7 @@ from anysky.nodes.transport import Transport
 from anysky.planner.spelling import same_name, some_of
 from anysky.providers.contract import GroupSpec
 from anysky.providers.errors import BadRequest, CredentialsError
-from anysky.providers.folders import FolderHost, Folders
+from anysky.providers.folder_volumes import FolderHost, Folders
 from anysky.providers.slurm.logins import CONFIG_FILE, Login, Logins
 from anysky.providers.slurm.placement import workdir
 from anysky.providers.slurm.settings import settings_for

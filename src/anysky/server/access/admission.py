@@ -15,10 +15,10 @@ from anysky.api.calls import Call, Caller, Upload
 from anysky.api.managed import TaskWish
 from anysky.api.plan_call import PlanCall
 from anysky.control import held_secrets
-from anysky.control.launching import with_autostop
+from anysky.control.operations.launching import with_autostop
 from anysky.server.access import tenancy
 from anysky.server.access.visitors import Visitor
-from anysky.server.services import Services
+from anysky.server.assembly import Services
 from anysky.spec.config import Config
 from anysky.spec.storage import VolumeSpec
 from anysky.spec.task import TaskSpec
@@ -40,7 +40,7 @@ def shelf_of(visitor: Visitor) -> str:
 def caller_for(services: Services, said: Caller) -> Caller:
     visitor, workspace = services.visitor, services.visitor.workspace
     if visitor.is_remote or workspace.sealed_credentials:
-        variables = services.premises.homes.variables(workspace)
+        variables = services.process_state.homes.variables(workspace)
     else:
         variables = {
             name: value for name, value in said.variables.items() if name not in (TENANT, SHARES_SERVER)
@@ -62,7 +62,7 @@ class _Admission:
         self._visitor = services.visitor
         self._caller = caller
         self._occasion = occasion
-        self._own = services.premises.settings.last_good()
+        self._own = services.process_state.settings.last_good()
         self._policy: str | None = self._own.get("admin_policy")
         self._has_task = False
 
@@ -129,7 +129,7 @@ class _Admission:
         autostop = next((each.autostop for each in wish.task.resources if each.autostop), None)
         idle = autostop.idle_seconds / 60 if autostop and autostop.idle_seconds >= 0 else None
         options = RequestOptions(occasion.target, idle, bool(autostop and autostop.down), occasion.only_looks)
-        config = self._services.desk.account(caller).config.overlaid({"active_workspace": caller.workspace})
+        config = self._services.intake.account(caller).config.overlaid({"active_workspace": caller.workspace})
         task, changes = await policy.judge(
             self._policy or "", wish.task, config, occasion.action, options, caller.user
         )

@@ -14,11 +14,11 @@ from yarl import URL
 from anysky.api import protocol
 from anysky.api.team import IssuedToken
 from anysky.errors import NotAuthenticatedError, PermissionDeniedError
-from anysky.server.access import identifying, slips
+from anysky.server.access import identifying, sealed_state
 from anysky.server.access.identifying import Claim
-from anysky.server.access.slips import Slip
+from anysky.server.access.sealed_state import SealedState
 from anysky.server.access.tokens import digest_of
-from anysky.server.services import Services
+from anysky.server.assembly import Services
 
 KEY_HEADER = "Anysky-Key"
 _TICKET_SECONDS = 600
@@ -26,7 +26,7 @@ _OPERATOR_SECONDS = 30 * 86400
 _AGAIN = "Run `anysky dashboard`."
 
 
-class Session(Slip):
+class Session(SealedState):
     """It ends with the token whose digest it has. Or it is the operator's, and ends with the server."""
 
     id: str
@@ -36,17 +36,17 @@ class Session(Slip):
     owns_token: bool = False  # the token was made for it
 
 
-class _Ticket(Slip):
+class _Ticket(SealedState):
     session: Session
 
 
-class _Key(Slip):
+class _Key(SealedState):
     session_id: str
 
 
 def root(services: Services) -> str:
     """The dashboard's path, as browsers reach it."""
-    public_url = services.premises.settings.last_good().get("api_server.public_url", "")
+    public_url = services.process_state.settings.last_good().get("api_server.public_url", "")
     return URL(public_url).raw_path.rstrip("/") + protocol.DASHBOARD
 
 
@@ -59,7 +59,7 @@ def ticket_for(services: Services) -> str | None:
         session = Session(visitor.token.expires_at, new_id, visitor.token.digest)
     else:
         return None
-    return slips.sealed(services.world.vault, _Ticket(now + _TICKET_SECONDS, session))
+    return sealed_state.sealed(services.world.vault, _Ticket(now + _TICKET_SECONDS, session))
 
 
 def session_with(issued: IssuedToken) -> Session:
@@ -67,7 +67,10 @@ def session_with(issued: IssuedToken) -> Session:
 
 
 def redeem(services: Services, text: str) -> Session:
-    ticket, used = slips.unsealed(services.world.vault, text, _Ticket), services.premises.used_tickets
+    ticket, used = (
+        sealed_state.unsealed(services.world.vault, text, _Ticket),
+        services.process_state.used_tickets,
+    )
     for key in [key for key, until in used.items() if until < time.time()]:
         del used[key]
     if ticket is None or ticket.session.id in used:
@@ -77,12 +80,12 @@ def redeem(services: Services, text: str) -> Session:
 
 
 def admit(services: Services, request: web.Request, session: Session, page: str = "") -> web.Response:
-    key = slips.sealed(services.world.vault, _Key(session.until, session.id))
+    key = sealed_state.sealed(services.world.vault, _Key(session.until, session.id))
     response = web.Response(status=303, headers={"Location": f"{root(services)}/{page}#key={key}"})
-    public_url = services.premises.settings.last_good().get("api_server.public_url", "")
+    public_url = services.process_state.settings.last_good().get("api_server.public_url", "")
     response.set_cookie(
         _cookie_name(request),
-        slips.sealed(services.world.vault, session),
+        sealed_state.sealed(services.world.vault, session),
         max_age=int(session.until - time.time()),
         path=root(services),
         secure=request.secure or (public_url.startswith("https:") and session.operator is None),
@@ -97,21 +100,23 @@ def dismiss(services: Services, request: web.Request, response: web.StreamRespon
 
 
 def session_of(services: Services, request: web.Request) -> Session | None:
-    session = slips.unsealed(services.world.vault, request.cookies.get(_cookie_name(request), ""), Session)
+    session = sealed_state.unsealed(
+        services.world.vault, request.cookies.get(_cookie_name(request), ""), Session
+    )
     return session if session and session.server_id in (None, services.world.server_id) else None
 
 
 def claim_of(services: Services, request: web.Request) -> Claim:
-    premises, config = services.premises, services.premises.settings.last_good()
+    process_state, config = services.process_state, services.process_state.settings.last_good()
     place = request.query.get("workspace") or None, identifying.address_of(request, config)
     is_change, given_key = request.method != "GET", request.headers.get(KEY_HEADER)
     if is_change and given_key is None:  # no other site can add a header
         raise PermissionDeniedError("A change must come from the dashboard's own pages.")
-    if premises.is_team and (name := identifying.vouched_for(request, config)):
+    if process_state.is_team and (name := identifying.vouched_for(request, config)):
         return Claim(None, None, name, *place)
     if (session := session_of(services, request)) is None:
         raise NotAuthenticatedError("You are not signed in.", _AGAIN)
-    key = slips.unsealed(services.world.vault, given_key or "", _Key) if is_change else None
+    key = sealed_state.unsealed(services.world.vault, given_key or "", _Key) if is_change else None
     if is_change and (key is None or key.session_id != session.id):
         raise NotAuthenticatedError("This browser has to sign in again before it changes anything.", _AGAIN)
     return Claim(session.operator, session.digest, None, *place)
@@ -119,10 +124,10 @@ def claim_of(services: Services, request: web.Request) -> Claim:
 
 def check_origin(services: Services, request: web.Request) -> None:
     """Refuses a name that someone else's DNS has pointed here, and any change that another site sends."""
-    config, host = services.premises.settings.last_good(), _host_in(f"//{request.host}")
+    config, host = services.process_state.settings.last_good(), _host_in(f"//{request.host}")
     public = URL(config.get("api_server.public_url", ""))
     # There a foreign name gains nothing, since only the cookie signs in, and it is bound to the true name.
-    takes_any_name = services.premises.is_team and not (public.host or config.get("auth.proxy_header"))
+    takes_any_name = services.process_state.is_team and not (public.host or config.get("auth.proxy_header"))
     if not (takes_any_name or _is_address(host) or host in ("localhost", public.host)):
         hint = "If that is its true name, put its URL in `api_server.public_url`."
         raise PermissionDeniedError(f"This server does not answer to the name {host[:100]}.", hint)

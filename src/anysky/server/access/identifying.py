@@ -16,9 +16,9 @@ from anysky.server.access.visitors import Visitor
 from anysky.spec.config import Config
 from anysky.spec.problems import did_you_mean
 from anysky.spec.workspaces import user_name
-from anysky.state import users, workspaces
 from anysky.state.database import Transaction
-from anysky.state.users import Token, User
+from anysky.state.team import users, workspaces
+from anysky.state.team.users import Token, User
 
 _SIGN_IN = "Run `anysky api login`."
 

@@ -5,9 +5,9 @@ import secrets
 
 from anysky.api.team import TOKEN_PREFIX, IssuedToken
 from anysky.errors import InvalidInputError
-from anysky.state import users
 from anysky.state.database import Transaction
-from anysky.state.users import Token, User
+from anysky.state.team import users
+from anysky.state.team.users import Token, User
 
 FIRST_ADMIN = "admin"
 _FIRST_TOKEN_DAYS = 30

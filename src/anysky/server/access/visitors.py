@@ -6,8 +6,8 @@ from enum import IntEnum
 from anysky.api.team import Role
 from anysky.errors import PermissionDeniedError
 from anysky.state.scope import Scope
-from anysky.state.users import Token
-from anysky.state.workspaces import Workspace
+from anysky.state.team.users import Token
+from anysky.state.team.workspaces import Workspace
 
 
 class Need(IntEnum):

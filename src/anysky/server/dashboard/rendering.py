@@ -11,8 +11,8 @@ from aiohttp import web
 from anysky.api import phrases, protocol
 from anysky.server.access import browsers
 from anysky.server.access.visitors import Visitor
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state.paging import PAGE_SIZE
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class PageRoutes(Routes):
 def render(
     services: Services, request: web.Request, visitor: Visitor | None, page: Page, status: int = 200
 ) -> web.Response:
-    root, config = browsers.root(services), services.premises.settings.last_good()
+    root, config = browsers.root(services), services.process_state.settings.last_good()
 
     def url(*steps: object, **query: object) -> str:
         asked = "&".join(f"{name}={quote(str(value), safe='')}" for name, value in query.items())
@@ -61,7 +61,7 @@ def render(
             visitor.role == "admin" or (visitor.role, visitor.name) == ("user", owner)
         )
 
-    is_team = services.premises.is_team
+    is_team = services.process_state.is_team
     text = (
         _environment()
         .get_template(f"{page.template}.html")

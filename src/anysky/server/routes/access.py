@@ -8,8 +8,8 @@ from typing import Annotated
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from anysky.agent import channels
-from anysky.agent.link import Link, LinkBroken, Refusal, Stream
+from anysky.agent.protocol import marks
+from anysky.agent.protocol.link import Link, LinkBroken, Refusal, Stream
 from anysky.api.calls import SessionOrder
 from anysky.api.protocol import HEARTBEAT_SECONDS
 from anysky.api.records import SshAccess
@@ -18,8 +18,8 @@ from anysky.control.machines import node_name
 from anysky.errors import ClusterNotUpError, NotFoundError
 from anysky.server import ssh_gateway
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state import clusters
 from anysky.state.database import Transaction
 from anysky.state.rows import Cluster
@@ -122,7 +122,7 @@ async def _relay(socket: web.WebSocketResponse, stream: Stream) -> web.WebSocket
             await socket.send_bytes(data)
     except (LinkBroken, Refusal) as error:
         cause = f"the link to the node broke: {error}" if isinstance(error, LinkBroken) else str(error)
-        await socket.send_bytes(channels.FAILURE + cause.encode())
+        await socket.send_bytes(marks.FAILURE + cause.encode())
     finally:
         task.cancel()
         await asyncio.wait([task])

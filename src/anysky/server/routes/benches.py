@@ -2,10 +2,10 @@
 
 from anysky.api.benches import BenchInfo, BenchWish
 from anysky.api.calls import Call
-from anysky.control import benches
+from anysky.control.operations import benches
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 
 routes = Routes()
 

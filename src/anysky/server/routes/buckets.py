@@ -2,10 +2,10 @@
 
 from anysky.api import calls
 from anysky.api.buckets import BucketInfo, PreparedBuckets
-from anysky.control.bucket_filling import fill
+from anysky.control.buckets.filling import fill
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 
 routes = Routes()
 
@@ -31,7 +31,9 @@ async def prepare_buckets(services: Services, body: calls.BucketsCall) -> Prepar
 @routes("POST", "/buckets/fill", Need.USER, does="storage.fill")
 async def fill_bucket(services: Services, body: calls.FillCall) -> None:
     """Copies an uploaded snapshot into a mount's bucket, for a caller who has no credentials of their own."""
-    await fill(services.world, services.desk.account(body.caller), body, services.premises.home / "cache")
+    await fill(
+        services.world, services.intake.account(body.caller), body, services.process_state.home / "cache"
+    )
 
 
 @routes("GET", "/buckets", Need.VIEWER)
@@ -43,4 +45,4 @@ async def list_buckets(services: Services) -> list[BucketInfo]:
 @routes("POST", "/buckets/{name}/delete", Need.USER, does="storage.delete")
 async def delete_bucket(services: Services, name: str, body: calls.Call) -> str:
     """Deletes a bucket that anysky created, and only forgets any other. Says which it did."""
-    return await services.buckets.keeper.delete(name, services.desk.account(body.caller))
+    return await services.buckets.keeper.delete(name, services.intake.account(body.caller))

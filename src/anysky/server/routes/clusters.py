@@ -9,16 +9,17 @@ from aiohttp import web
 
 from anysky.api import calls, protocol
 from anysky.api.records import ClusterInfo, JobInfo, LogStart, RequestInfo
-from anysky.control import following, lifecycle, views
+from anysky.control import streams, views
 from anysky.control.credentials import renewed
 from anysky.control.guards import no_such_cluster
+from anysky.control.operations import lifecycle
 from anysky.errors import JobNotFound, NotFoundError
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state import clusters, jobs
-from anysky.state.blobs import hook_log_key, job_log_key, read_whole
 from anysky.state.database import Transaction
+from anysky.state.files.blobs import hook_log_key, job_log_key, read_whole
 from anysky.state.rows import Cluster, Job
 
 routes = Routes()
@@ -72,31 +73,31 @@ async def exec_task(services: Services, name: str, body: calls.ExecWish) -> Requ
 @routes("POST", "/clusters/{name}/start", Need.USER, does="start")
 async def start(services: Services, name: str, body: calls.StartWish) -> RequestInfo:
     """Starts a stopped cluster."""
-    return await lifecycle.start(services.desk, name, body)
+    return await lifecycle.start(services.intake, name, body)
 
 
 @routes("POST", "/clusters/{name}/stop", Need.USER, does="stop")
 async def stop(services: Services, name: str, body: calls.StopWish) -> RequestInfo:
     """Ends the cluster's jobs and stops its machines. Its disks are kept."""
-    return await lifecycle.stop(services.desk, name, body)
+    return await lifecycle.stop(services.intake, name, body)
 
 
 @routes("POST", "/clusters/{name}/down", Need.USER, does="down")
 async def down(services: Services, name: str, body: calls.DownWish) -> RequestInfo:
     """Deletes the cluster's machines. The request succeeds once the provider confirms that."""
-    return await lifecycle.down(services.desk, name, body)
+    return await lifecycle.down(services.intake, name, body)
 
 
 @routes("POST", "/clusters/{name}/autostop", Need.USER, does="autostop")
 async def autostop(services: Services, name: str, body: calls.AutostopWish) -> RequestInfo:
     """Sets the head's idle timer, or with negative seconds removes it."""
-    return await lifecycle.autostop(services.desk, name, body)
+    return await lifecycle.autostop(services.intake, name, body)
 
 
 @routes("POST", "/clusters/{name}/cancel", Need.USER, does="cancel")
 async def cancel(services: Services, name: str, body: calls.CancelWish) -> RequestInfo:
     """Cancels jobs. The request succeeds once they have ended."""
-    return await lifecycle.cancel(services.desk, name, body)
+    return await lifecycle.cancel(services.intake, name, body)
 
 
 @routes("GET", "/clusters/{name}", Need.VIEWER)
@@ -142,7 +143,7 @@ async def job_log(
     await services.plane.caught_up()
     found = await world.database.view(lambda tx: existing_job(tx, name, job))
     if tail:
-        offset = await following.offset_of_last_lines(
+        offset = await streams.offset_of_last_lines(
             world.blobs, job_log_key(found.cluster_id, found.id), tail
         )
     response = web.StreamResponse(
@@ -155,7 +156,7 @@ async def job_log(
 
     await send(protocol.LOG_START, msgspec.json.encode(LogStart(found.cluster_id, found.id, offset)))
     latest = b""
-    async with contextlib.aclosing(following.job_log(world, found, offset, follow)) as items:
+    async with contextlib.aclosing(streams.job_log(world, found, offset, follow)) as items:
         async for item in items:
             if isinstance(item, bytes):
                 await send(protocol.LOG_BYTES if item else protocol.LOG_HEARTBEAT, item)

@@ -7,8 +7,8 @@ from anysky.api import protocol
 from anysky.api.calls import DashboardCall
 from anysky.server.access import browsers
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 
 routes = Routes()
 
@@ -16,11 +16,11 @@ routes = Routes()
 @routes("POST", "/dashboard-link", Need.VIEWER)
 async def dashboard_link(services: Services, body: DashboardCall) -> str:
     """Signs a browser in as the caller, once, within ten minutes. A remote caller gets only the path."""
-    premises, ticket = services.premises, browsers.ticket_for(services)
+    process_state, ticket = services.process_state, browsers.ticket_for(services)
     entrance = URL(f"{protocol.DASHBOARD}/enter") % {"ticket": ticket or "", "page": body.page}
     path = str(entrance) if ticket else f"{protocol.DASHBOARD}/{body.page}"
     if services.visitor.is_remote:
         return path
-    premises.operator = replace(body.caller, config={})
-    premises.recall.forget()
-    return f"http://127.0.0.1:{await premises.open_loopback()}{path}"
+    process_state.operator = replace(body.caller, config={})
+    process_state.recall.forget()
+    return f"http://127.0.0.1:{await process_state.open_loopback()}{path}"

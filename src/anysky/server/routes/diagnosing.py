@@ -5,11 +5,11 @@ from typing import Any
 
 from anysky.api.calls import DumpCall, StatusCall
 from anysky.api.readings import NodeReading
-from anysky.control import readings
+from anysky.control.monitoring import readings
 from anysky.server.access.visitors import Need
-from anysky.server.dump import gather
+from anysky.server.assembly import Services
+from anysky.server.diagnostics.dump import gather
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state import clusters
 
 routes = Routes()

@@ -18,10 +18,11 @@ from anysky.api.managed import (
     JobWish,
     ManagedJobInfo,
 )
-from anysky.control.managed import following, preview, views
+from anysky.control.managed import streams, views
+from anysky.control.operations import job_preview
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state import managed
 from anysky.state.database import Transaction
 
@@ -50,7 +51,7 @@ async def cancel_jobs(services: Services, body: JobsCancelCall) -> list[int]:
 @routes("POST", "/jobs/preview", Need.USER, plans="jobs.launch")
 async def preview_jobs(services: Services, body: JobsPreviewCall) -> JobsPreview:
     """The plan, and what to know before agreeing to it. Creates nothing."""
-    return await preview.preview(services.desk, services.marketplace, body)
+    return await job_preview.preview(services.intake, services.marketplace, body)
 
 
 @routes("POST", "/jobs/counts", Need.VIEWER)
@@ -80,7 +81,7 @@ async def follow_job(
     follow, `h` is a heartbeat and `e` the end.
     """
     await services.plane.caught_up()
-    await services.world.database.view(lambda tx: following.tasks_of(tx, job_id, body.task_id))
+    await services.world.database.view(lambda tx: streams.tasks_of(tx, job_id, body.task_id))
     response = web.StreamResponse(
         headers={"Content-Type": "application/octet-stream", "X-Accel-Buffering": "no"}
     )
@@ -89,7 +90,7 @@ async def follow_job(
     async def send(kind: bytes, content: bytes) -> None:
         await response.write(protocol.LOG_FRAME.pack(kind, len(content)) + content)
 
-    async with contextlib.aclosing(following.JobStream(services.world, job_id, body).items()) as items:
+    async with contextlib.aclosing(streams.JobStream(services.world, job_id, body).items()) as items:
         async for item in items:
             if isinstance(item, bytes):
                 await send(protocol.LOG_BYTES if item else protocol.LOG_HEARTBEAT, item)

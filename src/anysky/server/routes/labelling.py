@@ -8,8 +8,8 @@ from anysky.api.records import HostInfo
 from anysky.errors import AnyskyError, NotSupportedError
 from anysky.providers.labelling import LabelsHosts
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _under_way: set[asyncio.Task[None]] = set()
 @routes("POST", "/providers/{provider}/labels", Need.ADMIN, does="gpus.label")
 async def label_hosts(services: Services, provider: str, body: LabelCall) -> list[HostInfo]:
     """Finds out which accelerators the hosts without a label have, and labels them."""
-    driver = services.world.providers.open(provider, services.desk.account(body.caller))
+    driver = services.world.providers.open(provider, services.intake.account(body.caller))
     if not isinstance(driver, LabelsHosts):
         raise NotSupportedError(f"The hosts of {provider} need no labels.")
     if body.action == "label":

@@ -7,8 +7,8 @@ from aiohttp import web
 from anysky.api.protocol import API_VERSION
 from anysky.api.records import ServerInfo
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.version import __version__
 
 routes = Routes()
@@ -23,7 +23,7 @@ async def health(services: Services) -> str:
 @routes("GET", "/metrics", Need.VIEWER, prefix="")
 async def metrics(services: Services) -> web.Response:
     """Prometheus's text format, of the workspaces that the caller may enter."""
-    from anysky.server.metrics import render
+    from anysky.server.diagnostics.metrics import render
 
     return web.Response(
         body=await render(services), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
@@ -34,11 +34,11 @@ async def metrics(services: Services) -> web.Response:
 async def info(services: Services) -> ServerInfo:
     """The server's address and version."""
     return ServerInfo(
-        url=services.premises.url, pid=os.getpid(), version=__version__, api_version=API_VERSION
+        url=services.process_state.url, pid=os.getpid(), version=__version__, api_version=API_VERSION
     )
 
 
 @routes("POST", "/shutdown", Need.OPERATOR)
 async def shutdown(services: Services) -> None:
     """Stops the server. Clusters and jobs run on."""
-    services.premises.stopping.set()
+    services.process_state.stopping.set()

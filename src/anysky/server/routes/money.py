@@ -8,11 +8,12 @@ import msgspec
 from anysky.api import calls
 from anysky.api.money import CostRow, Grouping, Orphans, Spending
 from anysky.api.records import EventInfo, RequestInfo
-from anysky.control import budget, costs, history
+from anysky.control.money import budget, costs
+from anysky.control.monitoring import history
 from anysky.errors import AnyskyError
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 
 routes = Routes()
 Days = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
@@ -33,7 +34,7 @@ async def spending(services: Services) -> Spending:
     """This hour's rate and this month's total: the workspace's, or for an administrator the server's."""
     caps = budget.Budget()
     with contextlib.suppress(AnyskyError):  # a mistake in the config must not hide what is running
-        caps = services.desk.budget()
+        caps = services.intake.budget()
     own = budget.Budget.of_workspace(services.visitor.workspace)
     shown = own if own.has_caps or services.visitor.role != "admin" else caps
     return await services.world.database.view(lambda tx: budget.spending(tx, shown))
@@ -42,7 +43,7 @@ async def spending(services: Services) -> Spending:
 @routes("POST", "/orphans", Need.ADMIN)
 async def orphans(services: Services, body: calls.Call) -> Orphans:
     """Asks every provider for tagged machines that have no record here."""
-    return await services.orphanage.search(services.desk.account(body.caller))
+    return await services.orphanage.search(services.intake.account(body.caller))
 
 
 @routes("POST", "/orphans/{name}/adopt", Need.ADMIN, does="adopt")

@@ -7,12 +7,12 @@ from anysky.api.plan_call import PlanCall
 from anysky.api.plans import Plan
 from anysky.api.records import HostInfo, ProviderCheck
 from anysky.control import views
-from anysky.control.job_plans import plan_job
+from anysky.control.operations.job_plans import plan_job
 from anysky.errors import NotSupportedError
 from anysky.providers.contract import HasPools
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.spec.dependencies import parents_of
 from anysky.state import clusters
 from anysky.state.database import Transaction
@@ -29,7 +29,7 @@ async def plan(services: Services, body: PlanCall) -> Plan:
         for position, task in enumerate(body.tasks)
     ]
     return await plan_job(
-        services.desk,
+        services.intake,
         services.marketplace,
         body.caller,
         wishes,
@@ -42,13 +42,13 @@ async def plan(services: Services, body: PlanCall) -> Plan:
 @routes("POST", "/accelerators", Need.VIEWER)
 async def accelerators(services: Services, body: AcceleratorsCall) -> AcceleratorListing:
     """Accelerators and their prices, on clouds with or without credentials."""
-    return await services.marketplace.accelerators(services.desk.account(body.caller), body.query)
+    return await services.marketplace.accelerators(services.intake.account(body.caller), body.query)
 
 
 @routes("POST", "/check", Need.VIEWER)
 async def check(services: Services, body: CheckCall) -> list[ProviderCheck]:
     """Which providers the caller can use, and why not the others."""
-    return await services.marketplace.check(services.desk.account(body.caller), body.names)
+    return await services.marketplace.check(services.intake.account(body.caller), body.names)
 
 
 @routes("POST", "/providers/{provider}/pools/up", Need.ADMIN, does="ssh.up")
@@ -76,7 +76,7 @@ async def pools_down(services: Services, provider: str, body: PoolsCall) -> list
 
 
 def _with_pools(services: Services, name: str, call: PoolsCall) -> HasPools:
-    provider = services.world.providers.open(name, services.desk.account(call.caller))
+    provider = services.world.providers.open(name, services.intake.account(call.caller))
     if not isinstance(provider, HasPools):
         raise NotSupportedError(f"{name} has no node pools.")
     return provider

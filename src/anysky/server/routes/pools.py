@@ -4,8 +4,8 @@ from anysky.api.pools import PoolApplyCall, PoolDownCall, PoolInfo
 from anysky.api.records import EventInfo
 from anysky.control.pools import views
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state import events, pools
 
 routes = Routes()

@@ -8,11 +8,12 @@ from aiohttp import web
 
 from anysky.api.calls import Call
 from anysky.api.records import RequestInfo
-from anysky.control import following, lifecycle, views
+from anysky.control import streams, views
+from anysky.control.operations import lifecycle
 from anysky.errors import InvalidInputError, NotFoundError
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state import events, requests
 from anysky.state.database import Transaction
 from anysky.state.rows import Request
@@ -66,7 +67,7 @@ async def request_updates(
         after = last - tail
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson", "X-Accel-Buffering": "no"})
     await response.prepare(request)
-    async with contextlib.aclosing(following.request_updates(services.world, found, after, follow)) as news:
+    async with contextlib.aclosing(streams.request_updates(services.world, found, after, follow)) as news:
         async for update in news:
             await response.write(msgspec.json.encode(update) + b"\n")
     return response
@@ -76,7 +77,7 @@ async def request_updates(
 async def cancel_request(services: Services, prefix: str, body: Call) -> RequestInfo:
     """Cancels a launch, exec or start, and gives back the machines that it alone asked for."""
     found = await services.world.database.run(lambda tx: _one(tx, prefix))
-    return await lifecycle.cancel_request(services.desk, found.id, body.caller.user)
+    return await lifecycle.cancel_request(services.intake, found.id, body.caller.user)
 
 
 def _one(tx: Transaction, prefix: str) -> Request:

@@ -5,12 +5,12 @@ import re
 from anysky.api.team import SecretInfo, SecretValue
 from anysky.errors import InvalidInputError, NotFoundError
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.spec.support import MAX_VARIABLE_BYTES
-from anysky.state import secrets
 from anysky.state.database import Transaction
-from anysky.state.secrets import Secret
+from anysky.state.team import secrets
+from anysky.state.team.secrets import Secret
 
 routes = Routes()
 _MOST_BYTES = MAX_VARIABLE_BYTES - 1000

@@ -20,8 +20,8 @@ from anysky.control.services import views
 from anysky.errors import PermissionDeniedError
 from anysky.gateway.listening import FIRST_PORT
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.state import events
 
 routes = Routes()
@@ -41,7 +41,7 @@ async def serve_up(services: Services, name: str, body: ServeUpCall) -> ServiceI
         if body.host != "127.0.0.1" or (body.port or FIRST_PORT) < FIRST_PORT:
             hint = f"Leave out --host, and choose a --port from {FIRST_PORT} on, or none."
             raise PermissionDeniedError("Where the server listens is not a remote user's to choose.", hint)
-        body = replace(body, host=services.premises.settings.last_good().get("serve.host", "0.0.0.0"))
+        body = replace(body, host=services.process_state.settings.last_good().get("serve.host", "0.0.0.0"))
     return as_reached(services, await services.serving.up(name, body))
 
 
@@ -90,7 +90,7 @@ async def gateway_log(services: Services, name: str, offset: Position = 0) -> Ga
 
 def as_reached(services: Services, info: ServiceInfo) -> ServiceInfo:
     """From elsewhere, a gateway that listens on all addresses has the name that the config gives it."""
-    config = services.premises.settings.last_good()
+    config = services.process_state.settings.last_good()
     host = config.get("serve.public_host") or URL(config.get("api_server.public_url", "")).host
     if not (host and info.endpoint and info.listens_on in ("0.0.0.0", "::")):
         return info

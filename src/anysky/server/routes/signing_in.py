@@ -21,15 +21,15 @@ from anysky.api.team import (
     PasswordLogin,
 )
 from anysky.errors import AnyskyError, NotAuthenticatedError, NotSupportedError, PermissionDeniedError
-from anysky.server.access import browsers, identifying, slips, tokens
+from anysky.server.access import browsers, identifying, sealed_state, tokens
 from anysky.server.access.oidc import OpenId, challenge_of
-from anysky.server.access.slips import Slip
+from anysky.server.access.sealed_state import SealedState
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
-from anysky.state import audit, users
 from anysky.state.database import Transaction
-from anysky.state.users import User
+from anysky.state.team import audit, users
+from anysky.state.team.users import User
 
 routes = Routes()
 Port = Annotated[int, msgspec.Meta(ge=1024, le=65535)]
@@ -42,7 +42,7 @@ _FAILURES_OF_A_USER, _FAILURES_OF_AN_ADDRESS = 10, 100
 _COOKIE = "anysky_sign_in"
 
 
-class _Departure(Slip):
+class _Departure(SealedState):
     """To the OpenID provider, as its `state`."""
 
     challenge: str | None  # None for the dashboard
@@ -51,7 +51,7 @@ class _Departure(Slip):
     verifier: str
 
 
-class _Grant(Slip):
+class _Grant(SealedState):
     """Back to the command, which alone has the verifier that makes a token of it."""
 
     challenge: str
@@ -64,14 +64,14 @@ Step = TypeVar("Step", _Departure, _Grant)
 @routes("GET", "/auth/methods", Need.ANYONE)
 async def login_methods(services: Services) -> LoginMethods:
     """Whether there is a sign-in in the browser. Passwords and tokens are always taken."""
-    config = services.premises.settings.last_good()
+    config = services.process_state.settings.last_good()
     return LoginMethods(browser=bool(config.get("auth.oidc") or config.get("auth.proxy_header")))
 
 
 @routes("POST", "/auth/password", Need.ANYONE)
 async def log_in_with_password(services: Services, request: web.Request, body: PasswordLogin) -> IssuedToken:
     """A token for the session."""
-    address = identifying.address_of(request, services.premises.settings.last_good())
+    address = identifying.address_of(request, services.process_state.settings.last_good())
     user = await _user_with(services, body.user.strip().lower(), body.password, address)
     return await services.world.database.run(
         lambda tx: _session(services, tx, user.name, "password", address)
@@ -86,14 +86,14 @@ async def log_in_with_browser(
 
     With no `challenge` it ends in the dashboard.
     """
-    config, until = services.premises.settings.last_good(), time.time() + _STEP_SECONDS
+    config, until = services.process_state.settings.last_good(), time.time() + _STEP_SECONDS
     if (name := identifying.vouched_for(request, config)) and challenge is None:
         return web.Response(status=302, headers={"Location": f"{browsers.root(services)}/"})
     if name:
         return await _granted(services, request, name, challenge, port)
     step = _Departure(until, challenge, port, secrets.token_urlsafe(16), secrets.token_urlsafe(48))
     target = await _open_id(services).authorization_url(
-        slips.sealed(services.world.vault, step), step.nonce, step.verifier
+        sealed_state.sealed(services.world.vault, step), step.nonce, step.verifier
     )
     response = web.Response(status=302, headers={"Location": str(target)})
     response.set_cookie(_COOKIE, step.nonce, max_age=_STEP_SECONDS, httponly=True, samesite="Lax")
@@ -120,7 +120,7 @@ async def provider_callback(
 @routes("POST", "/auth/code", Need.ANYONE)
 async def log_in_with_code(services: Services, request: web.Request, body: CodeLogin) -> IssuedToken:
     """A token for the session."""
-    config, grant = services.premises.settings.last_good(), _unsealed(services, body.code, _Grant)
+    config, grant = services.process_state.settings.last_good(), _unsealed(services, body.code, _Grant)
     if grant.challenge != challenge_of(body.verifier):
         raise NotAuthenticatedError("The code is from another sign-in.", "Run `anysky api login` again.")
 
@@ -155,7 +155,7 @@ async def change_password(services: Services, body: PasswordChange) -> None:
     """The caller's own. Their other tokens are revoked."""
     visitor = services.visitor
     user = await _user_with(services, visitor.name, body.old, visitor.address)
-    hashed = await services.premises.passwords.hash(body.new)
+    hashed = await services.process_state.passwords.hash(body.new)
 
     def store(tx: Transaction) -> None:
         users.change(tx, user, password_hash=hashed)
@@ -166,24 +166,24 @@ async def change_password(services: Services, body: PasswordChange) -> None:
 
 
 async def _user_with(services: Services, name: str, password: str, address: str) -> User:
-    premises, database = services.premises, services.world.database
+    process_state, database = services.process_state, services.world.database
     counted = {f"from {address}": _FAILURES_OF_AN_ADDRESS, f"as {name}": _FAILURES_OF_A_USER}
     for key, burst in counted.items():
-        premises.sign_ins.take(key, _FAILURES_PER_SECOND, burst)
+        process_state.sign_ins.take(key, _FAILURES_PER_SECOND, burst)
     user = await database.view(lambda tx: users.find(tx, name))
-    is_right = await premises.passwords.match(password, user.password_hash if user else None)
+    is_right = await process_state.passwords.match(password, user.password_hash if user else None)
     if user is None or user.is_disabled or not is_right:
         who = user.name if user else "?"  # an unknown name may be a password in the wrong field
         await database.apart(lambda tx: _record(tx, who, "password", NotAuthenticatedError.code, address))
         raise NotAuthenticatedError("The name or the password is wrong.")
     for key in counted:
-        premises.sign_ins.give_back(key, _FAILURES_PER_SECOND)
+        process_state.sign_ins.give_back(key, _FAILURES_PER_SECOND)
     return user
 
 
 def _session(services: Services, tx: Transaction, user: str, method: str, address: str) -> IssuedToken:
     _record(tx, user, method, audit.ACCEPTED, address)
-    days = services.premises.settings.last_good().get("auth.session_days", _SESSION_DAYS)
+    days = services.process_state.settings.last_good().get("auth.session_days", _SESSION_DAYS)
     return tokens.issue(tx, user, f"sign-in by {method}", days, by=user)
 
 
@@ -195,7 +195,7 @@ def _record(tx: Transaction, user: str, method: str, outcome: str, address: str)
 async def _granted(
     services: Services, request: web.Request, name: str, challenge: str | None, port: int | None
 ) -> web.Response:
-    config = services.premises.settings.last_good()
+    config = services.process_state.settings.last_good()
     user = await services.world.database.run(lambda tx: identifying.welcome(tx, name, config))
     if challenge is None:
         address = identifying.address_of(request, config)
@@ -203,7 +203,9 @@ async def _granted(
             lambda tx: _session(services, tx, user.name, "browser", address)
         )
         return browsers.admit(services, request, browsers.session_with(issued))
-    code = slips.sealed(services.world.vault, _Grant(time.time() + _STEP_SECONDS, challenge, user.name))
+    code = sealed_state.sealed(
+        services.world.vault, _Grant(time.time() + _STEP_SECONDS, challenge, user.name)
+    )
     if port is not None:
         return web.Response(
             status=302, headers={"Location": str(URL(f"http://127.0.0.1:{port}/") % {"code": code})}
@@ -213,16 +215,16 @@ async def _granted(
 
 
 def _open_id(services: Services) -> OpenId:
-    config = services.premises.settings.last_good()
+    config = services.process_state.settings.last_good()
     if not (settings := config.get("auth.oidc")):
         raise NotSupportedError("This server has no sign-in in the browser.", "Use a password or a token.")
-    base = config.get("api_server.public_url", services.premises.url).rstrip("/")
+    base = config.get("api_server.public_url", services.process_state.url).rstrip("/")
     secret = os.environ.get("ANYSKY_OIDC_CLIENT_SECRET") or settings.get("client_secret")
     return OpenId(settings, secret, f"{base}{PREFIX}/auth/callback")
 
 
 def _unsealed(services: Services, text: str, kind: type[Step]) -> Step:
-    if (step := slips.unsealed(services.world.vault, text, kind)) is None:
+    if (step := sealed_state.unsealed(services.world.vault, text, kind)) is None:
         raise NotAuthenticatedError("This sign-in is not valid, or has expired.", "Begin it again.")
     return step
 

@@ -10,10 +10,10 @@ from anysky.api.protocol import UPLOAD_FRAME
 from anysky.errors import InvalidInputError
 from anysky.server.access.admission import shelf_of
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
-from anysky.state.blobs import CHUNK_BYTES
-from anysky.state.uploads import MAX_MANIFEST_BYTES, Uploads
+from anysky.state.files.blobs import CHUNK_BYTES
+from anysky.state.files.uploads import MAX_MANIFEST_BYTES, Uploads
 
 routes = Routes()
 _MOST_GIGABYTES = 20
@@ -78,7 +78,7 @@ def _shelf(services: Services) -> Uploads:
 
 
 def _check_size(services: Services, size: int) -> None:
-    most = services.premises.settings.last_good().get("api_server.max_upload_gb", _MOST_GIGABYTES)
+    most = services.process_state.settings.last_good().get("api_server.max_upload_gb", _MOST_GIGABYTES)
     if services.visitor.is_remote and size > most * 1e9:
         raise InvalidInputError(
             f"The files are over {most:g} GB, the most that this server takes for one workdir or mount.",

@@ -8,13 +8,13 @@ from anysky.api.team import AuditEntry, IssuedToken, NewToken, NewUser, TokenInf
 from anysky.errors import InvalidInputError, NotFoundError
 from anysky.server.access import tokens
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.spec.problems import did_you_mean
 from anysky.spec.workspaces import user_name
-from anysky.state import audit, users
 from anysky.state.database import Transaction
-from anysky.state.users import User
+from anysky.state.team import audit, users
+from anysky.state.team.users import User
 
 routes = Routes()
 Limit = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -31,7 +31,7 @@ async def list_users(services: Services) -> list[UserInfo]:
 async def add_user(services: Services, body: NewUser) -> UserInfo:
     """One with no password signs in with a token, the OpenID provider or the proxy."""
     name = user_name(body.name)
-    hashed = None if body.password is None else await services.premises.passwords.hash(body.password)
+    hashed = None if body.password is None else await services.process_state.passwords.hash(body.password)
 
     def add(tx: Transaction) -> User:
         if users.find(tx, name) is not None:
@@ -53,7 +53,7 @@ async def change_user(services: Services, name: str, body: UserChange) -> UserIn
     """Disabling a user, or giving them a new password, revokes their tokens. What they launched runs on."""
     changes: dict[str, object] = {"role": body.role, "is_disabled": body.is_disabled}
     if body.password is not None:
-        changes["password_hash"] = await services.premises.passwords.hash(body.password)
+        changes["password_hash"] = await services.process_state.passwords.hash(body.password)
 
     def change(tx: Transaction) -> User:
         before, given = (

@@ -5,16 +5,16 @@ from msgspec.structs import replace
 from anysky.api.caller_variables import SHARES_SERVER, TENANT
 from anysky.api.team import Credentials, CredentialsChange, WorkspaceChange, WorkspaceInfo
 from anysky.control import credentials
-from anysky.control import workspaces as managing
+from anysky.control.operations import workspaces as managing
 from anysky.errors import InvalidInputError, NotFoundError
-from anysky.server.access.homes import check_file_path
+from anysky.server.access.credential_homes import check_file_path
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.routing import Routes
-from anysky.server.services import Services
 from anysky.spec.names import check_variable_name
-from anysky.state import workspaces
 from anysky.state.database import Transaction
-from anysky.state.workspaces import Workspace
+from anysky.state.team import workspaces
+from anysky.state.team.workspaces import Workspace
 
 routes = Routes()
 
@@ -62,7 +62,7 @@ async def change_credentials(services: Services, name: str, body: CredentialsCha
 
     def store(tx: Transaction) -> WorkspaceInfo:
         workspace = managing.existing(tx, name)
-        after = _changed(services.premises.homes.credentials(workspace), body)
+        after = _changed(services.process_state.homes.credentials(workspace), body)
         sealed = services.world.vault.seal(after) if after != Credentials() else None
         workspaces.put(tx, workspace := replace(workspace, sealed_credentials=sealed))
         return _renewed(services, tx, workspace)
@@ -82,12 +82,12 @@ def _changed(before: Credentials, change: CredentialsChange) -> Credentials:
 
 
 def _renewed(services: Services, tx: Transaction, workspace: Workspace) -> WorkspaceInfo:
-    variables = services.premises.homes.variables(workspace)
+    variables = services.process_state.homes.variables(workspace)
     credentials.renew_workspace(tx, services.world.vault, workspace.name, variables)
     return _info(services, tx, workspace)
 
 
 def _info(services: Services, tx: Transaction, workspace: Workspace) -> WorkspaceInfo:
-    held = services.premises.homes.credentials(workspace)
+    held = services.process_state.homes.credentials(workspace)
     names = [*sorted(held.variables), *(f"~/{path}" for path in sorted(held.files))]
-    return managing.info(tx, workspace, services.premises.settings.last_good(), names)
+    return managing.info(tx, workspace, services.process_state.settings.last_good(), names)

@@ -4,7 +4,7 @@ CLOUD = Cloud(
     name="do",
     title="DigitalOcean",
     can=("multi_node", "ports", "images", "docker_images", "autodown"),
-    driver="anysky.providers.digitalocean:DigitalOcean",
+    driver="anysky.providers.clouds.digitalocean:DigitalOcean",
     key_variables=("DIGITALOCEAN_ACCESS_TOKEN", "DIGITALOCEAN_TOKEN"),
     key_files=(
         "$XDG_CONFIG_HOME/doctl/config.yaml",

@@ -4,7 +4,7 @@ CLOUD = Cloud(
     name="lambda",
     title="Lambda",
     can=("multi_node", "ports", "images", "docker_images", "autodown"),
-    driver="anysky.providers.lambda_cloud:Lambda",
+    driver="anysky.providers.clouds.lambda_cloud:Lambda",
     key_variables=("LAMBDA_API_KEY",),
     key_files=("~/.lambda_cloud/lambda_keys",),
     set_up="Make a key at cloud.lambda.ai/api-keys, and put `api_key = KEY` in ~/.lambda_cloud/lambda_keys.",

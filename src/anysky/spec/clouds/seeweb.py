@@ -4,7 +4,7 @@ CLOUD = Cloud(
     name="seeweb",
     title="Seeweb",
     can=("ports", "images", "docker_images", "autodown"),
-    driver="anysky.providers.seeweb:Seeweb",
+    driver="anysky.providers.clouds.seeweb:Seeweb",
     key_variables=("ECSAPI_TOKEN",),
     key_files=("~/.seeweb_cloud/seeweb_keys",),
     set_up="Make an API token in Seeweb's panel, and put `api_key = TOKEN` in ~/.seeweb_cloud/seeweb_keys.",

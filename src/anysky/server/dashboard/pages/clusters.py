@@ -6,14 +6,14 @@ from aiohttp import web
 
 from anysky.control import views
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard.details import MOST_EVENTS, details
 from anysky.server.dashboard.rendering import Page, PageRoutes
 from anysky.server.routes.clusters import ever_named, existing_job
-from anysky.server.services import Services
 from anysky.state import clusters, events, paging, pools, samples, task_files, usage
 from anysky.state import services as stored_services
-from anysky.state.blobs import job_log_key
 from anysky.state.database import Transaction
+from anysky.state.files.blobs import job_log_key
 from anysky.state.paging import Sift
 
 routes = PageRoutes()

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from anysky.errors import AnyskyError, NotSupportedError
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard.rendering import Page, PageRoutes
-from anysky.server.services import Services
 from anysky.spec.config import user_config_path
 from anysky.spec.text import plain_line_ends, read_text
 
@@ -31,7 +31,7 @@ async def config_page(services: Services) -> Page:
 
     text, trouble = _text(), None
     try:
-        services.premises.settings.load()
+        services.process_state.settings.load()
     except AnyskyError as error:
         trouble = error.message
     facts = {"text": masked(text), "shown_version": _version(services, text), "path": _target(services)}
@@ -59,7 +59,7 @@ async def save_config(services: Services, body: Edit) -> None:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise AnyskyError(f"Cannot write {target}: {error.strerror}.", "Nothing was changed.") from error
-    services.premises.recall.forget()
+    services.process_state.recall.forget()
 
 
 def _text() -> str:
@@ -73,4 +73,4 @@ def _version(services: Services, text: str) -> str:
 def _target(services: Services) -> Path:
     """SkyPilot's file is read, and never written."""
     path = Path(os.path.expanduser(user_config_path() or "~/.sky/config.yaml"))
-    return services.premises.home / "config.yaml" if path.parent == Path("~/.sky").expanduser() else path
+    return services.process_state.home / "config.yaml" if path.parent == Path("~/.sky").expanduser() else path

@@ -4,12 +4,12 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
-from anysky.control import costs
+from anysky.control.money import costs
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard import charts
 from anysky.server.dashboard.lists import paged
 from anysky.server.dashboard.rendering import Page, PageRoutes
-from anysky.server.services import Services
 from anysky.state.paging import Sift
 
 routes = PageRoutes()

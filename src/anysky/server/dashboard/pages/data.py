@@ -1,11 +1,11 @@
 """Volumes and buckets."""
 
 from anysky.api.volumes import HOURS_A_MONTH, VolumesCall
-from anysky.control.volumes.listing import volume_infos
+from anysky.control.operations.volume_listing import volume_infos
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard.lists import paged
 from anysky.server.dashboard.rendering import Page, PageRoutes
-from anysky.server.services import Services
 from anysky.state.paging import Sift
 
 routes = PageRoutes()
@@ -13,7 +13,7 @@ routes = PageRoutes()
 
 @routes("GET", "/volumes", Need.VIEWER)
 async def volumes_page(services: Services, query: Sift) -> Page:
-    volumes = await volume_infos(services.desk, VolumesCall())
+    volumes = await volume_infos(services.intake, VolumesCall())
     columns = {"name": "name", "status": "status", "infra": "cloud", "size": "size", "cost": "hourly_cost"}
     return Page(
         "volumes",

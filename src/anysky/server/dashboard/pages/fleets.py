@@ -10,12 +10,12 @@ from anysky.api.services import ReplicaInfo, ServiceInfo
 from anysky.control.pools.views import existing_pool, pool_info
 from anysky.control.services.views import existing_service, service_info
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard.details import MOST_EVENTS, details
 from anysky.server.dashboard.lists import paged
 from anysky.server.dashboard.rendering import Page, PageRoutes
 from anysky.server.routes.pools import list_pools
 from anysky.server.routes.services import as_reached, list_services
-from anysky.server.services import Services
 from anysky.spec.hiding import without_secrets
 from anysky.spec.task import TaskSpec
 from anysky.state import events

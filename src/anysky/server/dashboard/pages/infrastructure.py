@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from anysky.api.accelerators import AcceleratorOffer
 from anysky.planner.accelerator_models import COMMON
 from anysky.server.access.visitors import Need
-from anysky.server.dashboard import asking
+from anysky.server.assembly import Services
+from anysky.server.dashboard import provider_queries
 from anysky.server.dashboard.lists import paged
 from anysky.server.dashboard.rendering import Page, PageRoutes
-from anysky.server.services import Services
 from anysky.state.paging import Sift, Word
 
 routes = PageRoutes()
@@ -37,7 +37,9 @@ class Price(NamedTuple):
 
 @routes("GET", "/infrastructure", Need.VIEWER)
 async def infrastructure_page(services: Services, query: Sift) -> Page:
-    checks, gpus = await asyncio.gather(asking.providers(services), asking.accelerators(services))
+    checks, gpus = await asyncio.gather(
+        provider_queries.providers(services), provider_queries.accelerators(services)
+    )
     hosts = [each for each in gpus.value.offers if each.host] if gpus.value else []
     columns = {
         "node": "host",
@@ -57,7 +59,9 @@ async def infrastructure_page(services: Services, query: Sift) -> Page:
 
 @routes("GET", "/prices", Need.VIEWER)
 async def prices_page(services: Services, query: Sift, gpu: Word = "H100", count: Word = "") -> Page:
-    checks, gpus = await asyncio.gather(asking.providers(services), asking.accelerators(services))
+    checks, gpus = await asyncio.gather(
+        provider_queries.providers(services), provider_queries.accelerators(services)
+    )
     rented = [each for each in gpus.value.offers if not each.host] if gpus.value else []
     models = list(dict.fromkeys(each.accelerator_name for each in rented))
     gpu = next((each for each in models if each.lower() == gpu.lower()), gpu)

@@ -3,13 +3,13 @@
 import heapq
 
 from anysky.api.managed import JobsQuery, ManagedJobInfo, deciding_task
-from anysky.control.managed.following import tasks_of
+from anysky.control.managed.streams import tasks_of
 from anysky.control.managed.views import job_infos
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard import charts
 from anysky.server.dashboard.details import MOST_EVENTS, details
 from anysky.server.dashboard.rendering import Page, PageRoutes
-from anysky.server.services import Services
 from anysky.state import events, managed, paging, task_files
 from anysky.state.database import Transaction
 from anysky.state.managed_rows import key_of

@@ -4,16 +4,17 @@ import itertools
 from typing import Any
 
 from anysky.api.managed import JobsQuery, deciding_task
-from anysky.control import costs, views
-from anysky.control.budget import month_around
+from anysky.control import views
 from anysky.control.managed.views import job_infos
+from anysky.control.money import costs
+from anysky.control.money.budget import month_around
 from anysky.server.access.visitors import Need
-from anysky.server.dashboard import asking, attention, charts
+from anysky.server.assembly import Services
+from anysky.server.dashboard import attention, charts, provider_queries
 from anysky.server.dashboard.rendering import Page, PageRoutes
 from anysky.server.routes.money import spending
 from anysky.server.routes.pools import list_pools
 from anysky.server.routes.services import list_services
-from anysky.server.services import Services
 from anysky.state import clusters, managed
 from anysky.state.database import Transaction
 
@@ -30,7 +31,7 @@ async def overview_page(services: Services) -> Page:
         await list_services(services),
         await spending(services),
     )
-    orphans = (await asking.orphans(services)).value if services.visitor.role == "admin" else None
+    orphans = (await provider_queries.orphans(services)).value if services.visitor.role == "admin" else None
 
     def read(tx: Transaction) -> dict[str, Any]:
         living = [each for each in clusters.living(tx) if each.status != "STOPPED"]

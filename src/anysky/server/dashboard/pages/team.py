@@ -1,11 +1,11 @@
 """Users, tokens, workspaces and the audit log."""
 
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard.lists import paged
 from anysky.server.dashboard.rendering import Page, PageRoutes
 from anysky.server.routes.users import list_tokens, list_users
 from anysky.server.routes.workspaces import list_workspaces
-from anysky.server.services import Services
 from anysky.state import paging
 from anysky.state.paging import Sift
 

@@ -2,8 +2,8 @@
 
 from anysky.errors import NotFoundError
 from anysky.server.access.visitors import Need
+from anysky.server.assembly import Services
 from anysky.server.dashboard.rendering import Page, PageRoutes
-from anysky.server.services import Services
 
 routes = PageRoutes()
 

@@ -1,0 +1,1 @@
+"""Copies and mounts buckets, and sees that writes reach them."""

@@ -1,0 +1,1 @@
+"""A node that is a container on this machine."""

@@ -1,0 +1,1 @@
+"""How a node ends: idleness, preemption, its hooks, and the end of its billing."""

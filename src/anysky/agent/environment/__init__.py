@@ -1,0 +1,1 @@
+"""What a task finds on its node: its shell, paths, files, volumes and host names."""

@@ -1,0 +1,1 @@
+"""The link, the messages that cross it, and the head's links to its workers."""

@@ -1,0 +1,1 @@
+"""Printing: tables, progress, logs, and handing over the terminal."""

@@ -1,0 +1,1 @@
+"""The public functions, under SkyPilot's names and arguments."""

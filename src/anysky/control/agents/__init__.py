@@ -1,0 +1,1 @@
+"""What the server does over its links to the agents on a cluster's nodes."""

@@ -1,0 +1,1 @@
+"""Which buckets a task means, and making, filling and deleting them."""

@@ -1,0 +1,1 @@
+"""The cluster reconciler and its parts: all that creates, watches and deletes machines."""

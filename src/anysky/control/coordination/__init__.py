@@ -1,0 +1,1 @@
+"""Which server works on what, and when: work queues, leases, and calls between servers."""

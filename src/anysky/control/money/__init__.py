@@ -1,0 +1,1 @@
+"""Budgets, quotas and costs, and the reconciler that enforces the limits."""

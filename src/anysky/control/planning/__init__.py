@@ -1,0 +1,1 @@
+"""Gathers what the planner needs from providers and stores, and calls it."""

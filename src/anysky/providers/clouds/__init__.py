@@ -1,0 +1,1 @@
+"""One driver for each cloud. `spec/clouds` declares them."""

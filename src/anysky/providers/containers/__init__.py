@@ -1,0 +1,1 @@
+"""Nodes that are containers: on any provider's machine, or rented as such."""

@@ -1,0 +1,1 @@
+"""What the server tells of itself: its log, metrics and debug dumps."""

@@ -1,0 +1,1 @@
+"""Logs and uploads, in a folder or a bucket."""

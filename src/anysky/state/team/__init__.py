@@ -1,0 +1,1 @@
+"""Users, workspaces, their secrets, and the audit log."""
