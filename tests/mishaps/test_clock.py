@@ -9,6 +9,7 @@ from anysky.api.statuses import ClusterStatus, JobStatus, RequestStatus
 from anysky.spec.resources import Autostop
 from anysky.state.clock import SteadyClock
 from anysky.state.clusters import HEARD_SECONDS
+from tests.simulation.cloud import LISTING_LAG
 from tests.simulation.harness import DAY, HOUR, MINUTE, simulated
 from tests.simulation.test_money import FOUR_DOLLARS, really_billed, report
 from tests.simulation.user import task
@@ -99,3 +100,18 @@ async def test_a_job_that_ended_unseen_is_not_run_again_if_the_sleep_began_befor
     await sim.settle()
     (job,) = await sim.user.jobs()
     assert "outcome unknown" in job.failure_reason and len(sim.machines) == 1
+
+
+@simulated
+async def test_a_clock_that_is_set_forward_does_not_make_a_lagging_listing_proof(sim):
+    """The machine is new, so that listings may lack it, and it cannot speak for itself."""
+    await sim.user.succeeds(sim.user.launch("a", task(HOUR, cloud="alpha")))
+    (machine,) = sim.machines
+    sim.clouds["alpha"].trouble("stale listing", seconds=LISTING_LAG)
+    machine.cut_off()
+    sim.clock_error = DAY
+    await sim.user.status(refresh=True)
+    await sim.sleep(2 * MINUTE)
+    machine.cut_off(False)
+    await sim.sleep(2 * HOUR)
+    assert (await sim.user.queue("a"))[1].status == JobStatus.SUCCEEDED

@@ -13,6 +13,7 @@ from anysky.providers.contract import Context
 from anysky.providers.registry import Providers
 from anysky.server.assembly import assemble
 from anysky.state import leases
+from anysky.state.clock import Stopwatch
 from anysky.state.files.uploads import Uploads
 from anysky.state.sealed_values import StoredNotebook
 from tests.simulation.gateway import Handle
@@ -44,6 +45,7 @@ class Server:
             uploads=Uploads(sim.blobs),
             providers=Providers(Context(_NOWHERE, notebook, None), loaders),
             now=sim.database.clock,
+            stopwatch=Stopwatch(sim.database.clock, stage.now),
             random=Random(stage.random.getrandbits(64)),
             open_link=open_quiet_link,
             gateway=Handle(sim.gateway, self.process),

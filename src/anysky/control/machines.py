@@ -124,7 +124,8 @@ class Machines:
         return self.interpret(await (await self.provider()).nodes(self.spec), asked_at)
 
     def interpret(self, listed: Sequence[Node], asked_at: float) -> "Sighting":
-        is_conclusive = asked_at - self.group.powered_at >= self.driver.listing_lag
+        age = self.world.stopwatch.surely_since(self.group.powered_at) - (self.world.now() - asked_at)
+        is_conclusive = max(age, 0) >= self.driver.listing_lag
         stored = {node.rank: node for node in self.group.nodes}
         # Not the machines that had a rank before, or that are to have it next.
         holders = [

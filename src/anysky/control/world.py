@@ -10,6 +10,7 @@ from anysky.nodes.depot import Depot
 from anysky.nodes.keys import ClusterKeys
 from anysky.nodes.transport import Site
 from anysky.providers.registry import Providers
+from anysky.state.clock import Stopwatch
 from anysky.state.database import Database
 from anysky.state.files.blobs import Blobs
 from anysky.state.files.uploads import Uploads
@@ -27,6 +28,7 @@ class World:
     uploads: Uploads
     providers: Providers
     now: Callable[[], float]
+    stopwatch: Stopwatch
     random: Random
     open_link: Callable[[Site, str, Callable[[], Depot] | None], Awaitable[Link]]
     gateway: Gateway

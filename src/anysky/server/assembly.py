@@ -37,6 +37,7 @@ from anysky.server.process_state import ProcessState
 from anysky.spec.config import load_user_config
 from anysky.spec.live_config import Settings
 from anysky.state import leases
+from anysky.state.clock import Stopwatch
 from anysky.state.files.uploads import Uploads
 from anysky.state.sealed_values import StoredNotebook
 from anysky.state.team import workspaces
@@ -119,6 +120,7 @@ async def running_services(home: Path, is_team: bool) -> AsyncIterator[Services]
             uploads=Uploads(blobs),
             providers=Providers(Context(home, notebook, ssh)),
             now=database.clock,
+            stopwatch=Stopwatch(database.clock),
             random=random.SystemRandom(),
             open_link=open_link,
             gateway=gateway,

@@ -1,7 +1,7 @@
-"""The time of a server that has its database to itself.
+"""A server's time, on a computer whose clock may be set.
 
 Waits, time-outs and costs are differences of stored moments. Were the clock set back, each would stand
-still until it had come round again.
+still until it had come round again. Were it set forward, each would end early.
 """
 
 import math
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 
 _PACE_WHILE_AHEAD = 0.99
+_SHORTEST_LEAP_SECONDS = 5.0
 
 
 def _seconds_since_boot() -> float:
@@ -41,3 +42,21 @@ class SteadyClock:
         """For a clock that was set back while no server ran."""
         if moment > self():
             self._known = moment, self._uptime()
+
+
+class Stopwatch:
+    """For a wait whose end counts as proof, and so must not come early."""
+
+    def __init__(self, now: Callable[[], float], uptime: Callable[[], float] = _seconds_since_boot) -> None:
+        self._now = now
+        self._uptime = uptime
+        self._lead = now() - uptime()
+        self._leapt_at = -math.inf
+
+    def surely_since(self, moment: float) -> float:
+        """Seconds. Once the clock has been set forward, they count from when that was noticed."""
+        now = self._now()
+        before, self._lead = self._lead, now - self._uptime()
+        if self._lead - before >= _SHORTEST_LEAP_SECONDS:
+            self._leapt_at = now
+        return now - max(moment, self._leapt_at)

@@ -22,6 +22,7 @@ from anysky.state.rows import Cluster, Ending, Job, Wanted
 
 log = logging.getLogger(__name__)
 
+_NO_ROOM = "waiting: its log cannot be stored"
 _FULL_DISK_PAUSE_SECONDS = 1.0
 
 
@@ -93,7 +94,8 @@ class Follower:
     async def _copy_log(self, job_id: int) -> None:
         world, cluster_id = self._world, self._lease.object_id
         key = job_log_key(cluster_id, job_id)
-        while (trouble := await self._append_log(job_id, key)) is not None:
+        trouble = None
+        while (trouble := await self._append_log(job_id, key, was_waiting=trouble is not None)) is not None:
             if await self._lease.run(
                 functools.partial(_await_room, cluster_id=cluster_id, job_id=job_id, cause=trouble)
             ):
@@ -112,7 +114,7 @@ class Follower:
         await self.link.call("acknowledge", job=job_id, epoch=self._lease.epoch)
         self._wake()
 
-    async def _append_log(self, job_id: int, key: str) -> str | None:
+    async def _append_log(self, job_id: int, key: str, was_waiting: bool) -> str | None:
         """To the log's end, or else returns why it cannot be stored."""
         world = self._world
         offset = await world.blobs.size(key) or 0
@@ -126,12 +128,15 @@ class Follower:
                     return error.strerror or str(error)
                 offset += len(data)
                 world.database.broadcast(key)
+                if was_waiting:
+                    was_waiting = False
+                    await self._lease.run(lambda tx: _end_wait_for_room(tx, self._lease.object_id, job_id))
         return None
 
 
 def _await_room(tx: Transaction, cluster_id: str, job_id: int, cause: str) -> bool:
     """True if the rest of the log is given up, since machines must not go on billing for its sake."""
-    job, reason = jobs.get(tx, cluster_id, job_id), f"waiting: its log cannot be stored, as {cause}"
+    job, reason = jobs.get(tx, cluster_id, job_id), f"{_NO_ROOM}, as {cause}"
     if job is None or not job.is_open:
         return True
     if job.status.is_terminal() and clusters.get(tx, cluster_id).wanted != "up":
@@ -140,6 +145,11 @@ def _await_room(tx: Transaction, cluster_id: str, job_id: int, cause: str) -> bo
     if job.reason is None:
         jobs.change(tx, job, reason=reason)
     return False
+
+
+def _end_wait_for_room(tx: Transaction, cluster_id: str, job_id: int) -> None:
+    if (job := jobs.get(tx, cluster_id, job_id)) and (job.reason or "").startswith(_NO_ROOM):
+        jobs.change(tx, job, reason=None)
 
 
 def _apply(tx: Transaction, cluster_id: str, report: Report, is_first: bool) -> set[int]:

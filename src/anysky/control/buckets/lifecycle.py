@@ -156,7 +156,8 @@ class BucketKeeper:
                 elif record and record.state == "creating":
                     async with self._opened(record) as bucket:
                         is_there = await self._settle_creation(record, bucket)
-                    if not is_there and self._world.now() > record.created_at + _LATE_CREATE_SECONDS:
+                    watched = self._world.stopwatch.surely_since(record.created_at)
+                    if not is_there and watched > _LATE_CREATE_SECONDS:
                         await self._database.run(
                             lambda tx: buckets.forget(tx, record, "it was never created")
                         )

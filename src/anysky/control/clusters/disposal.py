@@ -69,7 +69,9 @@ class Disposal:
     def _conclusion(self, group: Group, sighting: Sighting) -> str | None:
         if group.creation == "unknown":
             # Not from the intent: the create may have been sent again long after that.
-            watched = self._world.now() - group.changed_at if group.state == "tombstone" else 0
+            watched = (
+                self._world.stopwatch.surely_since(group.changed_at) if group.state == "tombstone" else 0
+            )
             return "gone" if watched > LATE_CREATE_SECONDS else "tombstone"
         seen_to_go = bool(sighting.nodes) and sighting.all_are("gone")
         return "gone" if seen_to_go or sighting.is_conclusive or group.creation == "refused" else None

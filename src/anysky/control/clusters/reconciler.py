@@ -382,9 +382,10 @@ class ClusterReconciler:
         self.is_current = True
         if sighting is None:
             return STOPPED_LOOK_SECONDS
+        may_lag = machines.world.stopwatch.surely_since(group.changed_at) < machines.driver.listing_lag
         if sighting.all_are("gone"):
             await self._lease.run(lambda tx: health.vanish(tx, cluster, group, sighting))
-        elif sighting.ranks("running") and now - group.changed_at >= machines.driver.listing_lag:
+        elif sighting.ranks("running") and not may_lag:
             await self._lease.run(lambda tx: record_started(tx, cluster, group))
         else:
             return STOPPED_LOOK_SECONDS

@@ -111,7 +111,7 @@ class VolumeReconciler:
         self._failures = 0
         if seen is not None:
             return await self._await_deletion(volume, seen.reason or "being deleted", **facts_of(seen))
-        watched = self._world.now() - volume.changed_at if volume.state == "tombstone" else 0
+        watched = self._world.stopwatch.surely_since(volume.changed_at) if volume.state == "tombstone" else 0
         may_appear = watched < LATE_CREATE_SECONDS if volume.creation == "unknown" else stored.lag_left > 0
         if not may_appear or volume.state == "deleting":
             kind: events.Kind = "done" if volume.state == "deleting" and not volume.failure else "note"

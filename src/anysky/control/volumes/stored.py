@@ -75,7 +75,7 @@ class Stored:
     def lag_left(self) -> float:
         """Seconds for which its absence from a listing still proves nothing."""
         lag = self.world.providers.driver(self.volume.pin.cloud).listing_lag
-        return max(0, self.volume.created_at + lag - self.world.now())
+        return max(0, lag - self.world.stopwatch.surely_since(self.volume.created_at))
 
     async def driver(self, latest: Account | None = None) -> Volumes:
         """Only ever for the account that holds the volume: in another, it would look deleted."""
