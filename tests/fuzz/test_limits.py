@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from anysky import home
 from anysky.agent.ending import release
 from anysky.agent.environment import shell
 from anysky.agent.jobs import queue, runner
@@ -43,6 +44,7 @@ from anysky.spec import (
 )
 from anysky.spec.clouds.lambda_cloud import CLOUD
 from anysky.spec.task_file import parse_task_file
+from anysky.state.backends import file_faults
 from anysky.state.files.uploads import MAX_MANIFEST_BYTES
 from anysky.storage import log_stores
 
@@ -50,6 +52,8 @@ UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 PLENTY = 2**60
 # By the start of its row.
 FIGURES = {
+    "The path of": [home._LONGEST_BYTES],
+    "A database that is checked": [file_faults._LARGEST_CHECKED_BYTES],
     "A task, volume": [text.MAX_FILE_BYTES],
     "Nesting": [shapes.MAX_DEPTH],
     "Values and text": [yaml_documents.MAX_VALUES, yaml_documents.MAX_CHARACTERS],

@@ -2,10 +2,12 @@ import asyncio
 import contextlib
 import functools
 import hashlib
+import json
 import time
 
 import msgspec
 import pytest
+import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, given, settings
@@ -24,7 +26,7 @@ from anysky.state.database import Conflict
 from anysky.state.files import bucket_blobs
 from anysky.state.files.blobs import FolderBlobs, Misplaced, put_whole, read_whole
 from anysky.state.files.uploads import Uploads
-from anysky.state.migrate import migrate
+from anysky.state.migrate import apply_migrations, migrate
 from anysky.state.rows import Cluster, Group
 from anysky.state.samples import Sample
 from anysky.state.tables import metadata
@@ -73,8 +75,36 @@ def blobs(database, tmp_path, monkeypatch):
     return bucket_blobs.BucketBlobs(database, Folder(str(tmp_path), Location("local", "bucket")))
 
 
-def test_the_migrations_make_the_schema_that_the_code_expects(run):
-    assert run(lambda tx: compare_metadata(MigrationContext.configure(tx.connection), metadata)) == []
+def schema_of(connection):
+    inspector = sa.inspect(connection)
+    parts = ("columns", "indexes", "foreign_keys", "unique_constraints", "check_constraints")
+    return {
+        (table, part): sorted(map(as_text, getattr(inspector, f"get_{part}")(table)))
+        for table in inspector.get_table_names()
+        for part in parts
+    } | {table: inspector.get_pk_constraint(table) for table in inspector.get_table_names()}
+
+
+def as_text(description):
+    return json.dumps(description, default=str)
+
+
+def test_the_migrations_make_the_schema_that_a_new_database_gets(run):
+    def made_both_ways(tx):
+        connection = tx.connection
+        new = schema_of(connection), MigrationContext.configure(connection).get_current_revision()
+        metadata.drop_all(connection)
+        connection.exec_driver_sql("DROP TABLE alembic_version")
+        apply_migrations(connection)
+        context = MigrationContext.configure(connection)
+        return (
+            new,
+            (schema_of(connection), context.get_current_revision()),
+            compare_metadata(context, metadata),
+        )
+
+    new, migrated, differences = run(made_both_ways)
+    assert new == migrated and differences == []
 
 
 def test_a_database_from_a_newer_version_is_refused(run):

@@ -1,6 +1,7 @@
 """`python -m anysky.server`: the server, in the foreground."""
 
 import argparse
+import gc
 import sys
 import warnings
 from pathlib import Path
@@ -36,8 +37,11 @@ def _run() -> int:
             return _do_chore(home, *arguments.chore)
         # Taken before the slow imports, so that a second server costs next to nothing.
         with FileLock(home / SERVER_LOCK, timeout=0):
+            gc.disable()  # importing makes many objects and no garbage
             from anysky.server.process import serve
 
+            gc.freeze()
+            gc.enable()
             serve(home, arguments.port, arguments.stay, read_deployment(home))
     except Timeout:
         print("A server is already running for this state folder.", file=sys.stderr)

@@ -5,23 +5,42 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from anysky.errors import AnyskyError
+from anysky.state.tables import metadata
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
+# As alembic makes it.
+_REVISION = sa.Table(
+    "alembic_version",
+    sa.MetaData(),
+    sa.Column("version_num", sa.String(32)),
+    sa.PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
 
 
 def migrate(connection: sa.Connection) -> None:
-    """A migration's file name starts with its revision, so a current database needs no import of alembic."""
+    """Only an older database waits for alembic's import. A migration's file name starts with its revision."""
     known = sorted(path.name.partition("_")[0] for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
-    stored = None
-    if sa.inspect(connection).has_table("alembic_version"):
-        stored = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
-    if stored == known[-1]:
-        return
-    if stored is not None and stored not in known:
-        raise AnyskyError(
-            f"The database was written by a newer anysky (schema {stored}; this one knows {known[-1]}).",
-            "Upgrade anysky. Nothing was changed.",
-        )
+    if not sa.inspect(connection).has_table(_REVISION.name):
+        _create_tables(connection)
+        connection.execute(_REVISION.insert().values(version_num=known[-1]))
+    elif (stored := connection.scalar(_REVISION.select())) != known[-1]:
+        if stored is not None and stored not in known:
+            raise AnyskyError(
+                f"The database was written by a newer anysky (schema {stored}; this one knows {known[-1]}).",
+                "Upgrade anysky. Nothing was changed.",
+            )
+        apply_migrations(connection)
+
+
+def _create_tables(connection: sa.Connection) -> None:
+    """Not by `create_all`, whose indexes come in any order: SQLite's choice between two depends on it."""
+    for table in (*metadata.sorted_tables, _REVISION):
+        connection.execute(sa.schema.CreateTable(table))
+        for index in sorted(table.indexes, key=lambda index: str(index.name)):
+            connection.execute(sa.schema.CreateIndex(index))
+
+
+def apply_migrations(connection: sa.Connection) -> None:
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})
