@@ -9,14 +9,14 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 install: $(INSTALLED)
 	@$(BIN)/python -m compileall -q src
 
-# More workers than cores, since many tests spend their time waiting.
+# More workers than cores, since many tests spend their time waiting. LONG=1 adds the longest tests.
 test: install
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(if $(LONG),,--skip-long) $(ARGS)
 
 # Also the tests that need SSH machines, schedulers, object stores or AWS's API.
 # Needs root: see tests/beds/README.md.
 test-beds: install
-	tests/beds/all with $(MAKE) test
+	tests/beds/all with $(MAKE) test LONG=1
 
 lint: install
 	$(BIN)/ruff check

@@ -3,6 +3,15 @@ import pytest
 from tests.requirements import DATA, missing
 
 
+def pytest_addoption(parser):
+    parser.addoption("--skip-long", action="store_true", help="skip the tests that are marked long")
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("--skip-long") and item.get_closest_marker("long"):
+        missing("takes long: run `make test LONG=1`")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real task files and catalogs, which are not ours to ship."""

@@ -70,6 +70,7 @@ def test_the_server_finds_the_channel_that_the_pinned_micromamba_uses(tmp_path, 
     assert Depot(tmp_path, PLAIN)._channels() == (mirror.url, True)
 
 
+@pytest.mark.long
 def test_a_server_without_pip_gets_checked_wheels_once_and_mends_its_copy(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"):

@@ -12,6 +12,7 @@ from tests.team import programs
 pytestmark = pytest.mark.timeout(300)
 
 
+@pytest.mark.long
 def test_a_cluster_from_the_empty_page_to_its_deletion(sky, open_tab):
     sky.add_fake_gpus("NVIDIA L4", 1, 23034)
     tab = open_tab(sky)
@@ -56,6 +57,7 @@ def test_a_machine_with_no_record_needs_attention(sky, open_tab):
     expect(concern).to_contain_text(re.compile("forgotten.*no record here.*anysky adopt.*Orphan", re.S))
 
 
+@pytest.mark.long
 def test_a_long_list_is_filtered_sorted_and_paged_by_its_url(sky, open_tab):
     sky("jobs", "launch", "-y", "-n", "sweep", "--infra", "local", "true")
     until(lambda: not sky.node_folders() and not sky.json("jobs", "queue", "--skip-finished"))
@@ -84,6 +86,7 @@ def test_a_long_list_is_filtered_sorted_and_paged_by_its_url(sky, open_tab):
     until(lambda: sky.json("jobs", "queue")[0]["status"] == "CANCELLED")
 
 
+@pytest.mark.long
 def test_a_log_of_a_million_lines_is_followed_searched_and_downloaded(sky, open_tab):
     gate = sky.folder / "gate"
     last = r"printf '\033[31mred\033[0m\n1%%\r50%%\r100%%\n\377 end'"
@@ -132,6 +135,7 @@ def test_the_config_is_saved_only_when_it_is_valid(sky, open_tab):
     assert [error[-17:] for error in tab.take_errors()] == ["400 (Bad Request)", "of 409 (Conflict)"]
 
 
+@pytest.mark.long
 def test_a_team_signs_in_and_each_sees_what_their_role_allows(company, open_tab):
     callback = f"{company.url}/api/v1/auth/callback"
     with programs.open_id_provider(company.folder, callback) as issuer:

@@ -9,6 +9,7 @@ from tests.dashboard.browsing import PHONE
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>\"'`<i>`"
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_each_shows_the_truth_as_text_to_anyone_in_either_theme_and_on_a_phone(sky, open_tab):
     sky.write("prices/lambda/vms.csv", _PRICES)

@@ -12,6 +12,7 @@ for _ in sky_callback.step_iterator(range(100_000)):
 """
 
 
+@pytest.mark.long
 def test_candidates_are_compared_by_the_steps_that_they_report(sky):
     sky.add_fake_gpus("NVIDIA L4", 4, 23034)
     sky.write("work/train.py", TRAINING)

@@ -29,6 +29,7 @@ def on_rank(sky, rank, script, *flags):
     return [line.partition(") ")[2] for line in output.splitlines() if not line.endswith("chatty")]
 
 
+@pytest.mark.long
 def test_a_command_gets_the_far_nodes_home_variables_and_cards(sky):
     show = "echo $(cat who) ${SKYPILOT_NODE_RANK-none} $SKYPILOT_NUM_GPUS_PER_NODE"
     show += " [$CUDA_VISIBLE_DEVICES] $KEY $LATE"

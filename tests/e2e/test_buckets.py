@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from anysky.storage.checksums import PART_BYTES
@@ -54,6 +55,7 @@ def test_a_mistake_in_any_mount_creates_nothing(sky, stores):
     assert rows == {"aws-storage": True, "gcp-storage": True, "azure-storage": True, "cloudflare": False}
 
 
+@pytest.mark.long
 def test_a_managed_job_and_a_pool_keep_a_passing_bucket_while_they_have_no_cluster(sky):
     def mounts(name):
         return {"~/out": {"name": name, "persistent": False}}

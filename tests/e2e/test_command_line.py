@@ -142,6 +142,7 @@ def test_many_commands_on_a_cold_start_share_one_private_server(sky):
     sky("api", "stop")
 
 
+@pytest.mark.long
 def test_the_server_exits_only_with_nothing_to_watch(sky):
     sky.configure(api_server={"idle_exit_seconds": 2})
     sky.launch("watched", "-i", 0.08)
@@ -152,6 +153,7 @@ def test_the_server_exits_only_with_nothing_to_watch(sky):
         assert database.execute("SELECT status FROM clusters").fetchall() == [("STOPPED",)]
 
 
+@pytest.mark.long
 def test_an_upgrade_replaces_server_and_agent_under_a_running_job(sky):
     gate = sky.folder / "gate"
     sky.launch("u", "-d", f"echo before; until [ -e {gate} ]; do sleep 0.05; done; echo after")
@@ -240,6 +242,7 @@ def test_a_terminal_gets_live_progress_and_a_prompt(regular):
     os.close(theirs)
 
 
+@pytest.mark.long
 def test_memory_stays_flat_under_a_huge_log_and_many_calls(sky):
     def peaks():
         def peak(process):

@@ -33,6 +33,7 @@ def check_whole_and_once(sky, log):
     marks.unlink()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_the_server_dies_at_every_write_of_a_launch_a_job_and_a_removal(sky, moment):
     """Each server lives for one write to the database, so the work crawls through every crash point."""
@@ -54,6 +55,7 @@ def test_the_server_dies_at_every_write_of_a_launch_a_job_and_a_removal(sky, mom
     assert len((sky.folder / "deaths").read_text()) >= 12
 
 
+@pytest.mark.long
 def test_a_followed_job_outlives_killed_servers_agents_and_links(sky):
     gate = sky.folder / "gate"
     with (sky.folder / "followed").open("w") as followed:
@@ -84,6 +86,7 @@ def test_a_followed_job_outlives_killed_servers_agents_and_links(sky):
     assert sky.log("k", 1) == (sky.folder / "followed").read_text()
 
 
+@pytest.mark.long
 def test_a_job_that_ends_while_server_and_agent_are_dead_keeps_its_verdict(sky):
     gate = sky.folder / "gate"
     sky.launch("k", "-d", f"echo $$; until [ -e {gate} ]; do sleep 0.05; done; echo late; exit 6")

@@ -30,6 +30,7 @@ def receiver():
         server.shutdown()
 
 
+@pytest.mark.long
 def test_notices_are_given_in_order_hold_nothing_up_and_survive_the_server(sky, receiver):
     sky.configure(
         jobs={"webhook": f"http://127.0.0.1:{receiver.server_port}/{TOKEN}", "callback_timeout": "3s"}

@@ -133,6 +133,7 @@ def test_nodes_left_on_ssh_hosts_are_adopted_running_or_stopped(sky, vms):
     assert [machine.run("ls /home/tester/.anysky/host/nodes") for machine in machines] == ["", ""]
 
 
+@pytest.mark.long
 def test_idle_gpus_stop_a_cluster_whose_job_still_runs(sky):
     sky.add_fake_gpus("NVIDIA L4", 1, 23034)
     use = sky.write("bin/nvidia-smi.use", "90")

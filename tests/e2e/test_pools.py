@@ -1,3 +1,5 @@
+import pytest
+
 from tests.e2e.user import until
 
 HOLD = 'echo "on $(cat ~/flavor) in $HOME"; until [ -e "$GO" ]; do sleep 0.05; done'
@@ -25,6 +27,7 @@ def submit(sky, *arguments):
     sky("jobs", "launch", "-y", "-d", "--pool", "p", "--env", f"GO={sky.folder}/go", *arguments)
 
 
+@pytest.mark.long
 def test_workers_are_set_up_once_replaced_when_lost_and_updated_around_their_jobs(sky):
     sky("jobs", "pool", "apply", "-y", "-p", "p", pool_file(sky, "old", workers=1))
     for _ in range(2):
@@ -54,6 +57,7 @@ def test_workers_are_set_up_once_replaced_when_lost_and_updated_around_their_job
     assert (sky.json("jobs", "pool", "status"), sky.node_folders()) == ([], [])
 
 
+@pytest.mark.long
 def test_a_pool_follows_its_queue_and_a_version_that_cannot_start_leaves_the_old_one(sky):
     delays = {"upscale_delay_seconds": 0, "downscale_delay_seconds": 0}
     sky(

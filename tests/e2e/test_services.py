@@ -32,6 +32,7 @@ def heard_from(answers, condition):
     until(lambda: any(map(condition, answers[start:])), 90)
 
 
+@pytest.mark.long
 def test_no_request_fails_through_scaling_updates_and_a_killed_server(sky, web):
     assert "while this computer sleeps" in web.up().stderr
     with web.traffic() as answers:
@@ -76,6 +77,7 @@ def test_no_request_fails_through_scaling_updates_and_a_killed_server(sky, web):
         web.ask()
 
 
+@pytest.mark.long
 def test_a_killed_replica_fails_only_the_requests_inside_it(sky, web):
     probe = {"path": "/", "endpoint_probe_interval_seconds": 0.2, "consecutive_failure_threshold_timeout": 1}
     web.up(service={"replicas": 2, "readiness_probe": probe})
@@ -103,6 +105,7 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.mark.long
 def test_from_no_replica_the_first_request_is_held_and_load_adds_more(sky, web):
     policy = {"min_replicas": 0, "max_replicas": 2, "target_in_flight_per_replica": 0.01}
     web.up(service={"replica_policy": {**policy, "upscale_delay_seconds": 0}})

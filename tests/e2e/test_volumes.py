@@ -2,11 +2,14 @@
 
 import sys
 
+import pytest
+
 
 def listed(user, *flags):
     return {each["name"]: each for each in user.json("volumes", "ls", *flags)}
 
 
+@pytest.mark.long
 def test_a_folder_outlasts_clusters_and_a_clusters_own_goes_with_it(regular):
     sky = regular
     sky.write("keep.yaml", "\ufeffName: keep\r\ntype: Folder\r\ninfra: aws\r\n")

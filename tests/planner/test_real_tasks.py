@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from msgspec.structs import replace
 
 from anysky.cli.task_options import job_from_command_line
@@ -108,6 +109,7 @@ def assert_the_audit_can_fail(task, requests, audit):
         assert any(audit.untruths(replace(task, rejected=[]), [requests[0]._replace(**{key: other})]))
 
 
+@pytest.mark.long
 def test_each_gives_true_offers_or_a_true_reason_and_a_next_step(shared_data, tmp_path):
     folder, audit = shared_data / "task-files", Audit(rows_by_cloud(shared_data / "catalog"))
     readings = json.loads((folder / "expected.json").read_text())

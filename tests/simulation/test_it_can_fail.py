@@ -99,6 +99,7 @@ def broken_by_a_server_frozen_in_a_launch():
     return broken
 
 
+@pytest.mark.long
 def test_a_frozen_server_does_harm_only_without_fencing(request):
     assert broken_by_a_server_frozen_in_a_launch() == set()
     request.getfixturevalue("without_fencing")

@@ -122,6 +122,7 @@ def at_every_step(scenario):
         Simulation().run(lambda sim, step=step: interrupt(sim, step))
 
 
+@pytest.mark.long
 def test_a_launch_cancelled_at_any_step_leaves_nothing():
     async def cancel(sim, step, moment, launch):
         sim.server.process.after_steps(step, lambda: moment.set_result(None))
@@ -132,6 +133,7 @@ def test_a_launch_cancelled_at_any_step_leaves_nothing():
     at_every_step(cancel)
 
 
+@pytest.mark.long
 def test_a_server_killed_at_any_step_of_a_launch_leaves_nothing():
     async def kill(sim, step, moment, launch):
         sim.server.process.after_steps(step, lambda: (sim.server.crash(), moment.set_result(None)))

@@ -78,6 +78,7 @@ async def test_a_service_or_pool_that_cannot_be_reached_has_a_way_out_that_names
     assert sim.existing == []
 
 
+@pytest.mark.long
 @functools.partial(simulated, flavours=(ALPHA,), is_watched=False)
 async def test_a_hundred_jobs_each_run_once_through_killed_servers_and_broken_links(sim):
     starts = collections.Counter()

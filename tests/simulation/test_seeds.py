@@ -53,7 +53,9 @@ def seen_in(seeds, *only):
     return seen
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(first, marks=pytest.mark.long) for first in range(BATCH, SEEDS, BATCH))]
+)
 def test_no_seed_breaks_a_promise_and_every_fault_fires(first):
     assert (FAULTS | COMMANDS | SIGHTS) - seen_in(range(first, first + BATCH), "clusters") == set()
 
@@ -72,6 +74,7 @@ def test_a_seed_replays_exactly_whatever_ran_before_it():
     assert len(set(stories)) == len(stories)
 
 
+@pytest.mark.long
 def test_a_seed_replays_exactly_in_another_process_with_other_hashes():
     busiest = max((run_seed(seed) for seed in range(8)), key=lambda outcome: len(outcome.stage.trace))
     for hash_seed in ("1", "2"):

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.timeout(300)  # all computing, and so slow on a busy ma
 PAGE = Path(__file__).parents[2] / "docs/deadlines.md"
 
 
+@pytest.mark.long
 def test_the_published_spot_hours_are_reproduced(shared_data):
     cases = studies.published_cases(markets.single_zones(shared_data))
     results = studies.compare(cases, ["greedy", "Uniform Progress"])
@@ -20,6 +21,7 @@ def test_the_published_spot_hours_are_reproduced(shared_data):
     assert results.missed("greedy") == results.missed("Uniform Progress") == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("read", [markets.aws_v100, markets.gcp_h100])
 def test_held_out_starts(shared_data, read):
     market = read(shared_data)

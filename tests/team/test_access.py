@@ -107,6 +107,7 @@ def ask(lab, route, token, **headers):
     )
 
 
+@pytest.mark.long
 def test_every_route_answers_only_those_whom_it_is_for(lab):
     assert sorted(RANKS) == sorted(route.function.__name__ for route in ROUTES)
     stranger = lab.token_for("stranger")

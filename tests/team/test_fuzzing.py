@@ -6,6 +6,7 @@ from tests.team import programs
 from tests.team.fleet import Fleet
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_no_call_is_answered_with_a_fault(request, database, tmp_path):

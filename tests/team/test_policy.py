@@ -37,6 +37,7 @@ class Mover:
 """
 
 
+@pytest.mark.long
 def test_a_class_changes_and_refuses_requests_and_one_that_fails_refuses_all(company):
     (company.folder / "plug-ins" / "policies.py").write_text(POLICIES)
     (company.folder / "plug-ins" / "rules.py").write_text(

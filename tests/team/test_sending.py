@@ -3,6 +3,7 @@
 import json
 
 import boto3
+import pytest
 from google.protobuf import json_format
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,6 +46,7 @@ def test_logs_reach_cloudwatch(sky):
     assert {"cluster": "c", "job_id": "1", "user": "tester", "a": "b"}.items() <= entries[0].items()
 
 
+@pytest.mark.long
 def test_logs_reach_cloud_logging_after_it_has_refused_and_the_server_has_died(sky):
     kept, is_open = {}, []
 

@@ -4,6 +4,8 @@ import re
 import sqlite3
 import subprocess
 
+import pytest
+
 from tests.e2e.user import until
 from tests.team import programs
 from tests.team.company import certificate, request
@@ -11,6 +13,7 @@ from tests.team.company import certificate, request
 PASSWORD = "correct horse battery"
 
 
+@pytest.mark.long
 def test_the_first_token_is_shown_once_and_the_server_stays_closed(company):
     company.start()
     server = company.server
@@ -32,6 +35,7 @@ def test_the_first_token_is_shown_once_and_the_server_stays_closed(company):
     assert "could not be told" in company.admin("api", "logout").stderr
 
 
+@pytest.mark.long
 def test_passwords_over_tls(company):
     cert, key = certificate(company.server)
     company.url = company.url.replace("http", "https")
@@ -63,6 +67,7 @@ def test_passwords_over_tls(company):
     assert outcomes[:3] == ["not_authenticated", "accepted", "accepted"]
 
 
+@pytest.mark.long
 def test_a_service_accounts_token_expires_and_is_revoked_under_what_it_has_open(company):
     admin, robot = company.start().admin, company.computer("robot")
     admin("users", "add", "ci", "--service-account")
@@ -85,6 +90,7 @@ def test_a_service_accounts_token_expires_and_is_revoked_under_what_it_has_open(
     assert admin.cluster("c", "-u")["status"] == "UP"
 
 
+@pytest.mark.long
 def test_open_id_connect(company):
     def sign_in(name, *flags):
         login = (person := company.computer("person")).spawn(

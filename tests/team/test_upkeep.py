@@ -10,6 +10,7 @@ import sys
 import zipfile
 
 import psycopg
+import pytest
 
 from anysky.client.setup import team_server, user_service
 from tests.beds.stores import VARIABLES
@@ -29,6 +30,7 @@ def assert_whole(ada):
     assert ada("exec", "c", ada.task(managed_secrets=["KEY"], run="echo $KEY")).stdout == "kept\n"
 
 
+@pytest.mark.long
 def test_a_backup_of_a_running_server_is_restored_on_a_new_one(company):
     ada, server = busy(company), company.server
     server("api", "backup", "backup.tar")
@@ -67,6 +69,7 @@ def test_the_move_to_postgres_and_back_by_a_backup(postgres, stores, company):
     assert ada.log("c", 2) == "kept\n"
 
 
+@pytest.mark.long
 def test_events_logs_and_the_audit_log_are_kept_only_so_long(company):
     ada, server = busy(company), company.server
     ada.launch("gone", "echo gone", infra="rented")
@@ -84,6 +87,7 @@ def test_events_logs_and_the_audit_log_are_kept_only_so_long(company):
     assert ada.json("events", "c") and ada.log("c", 1) == "first\n"
 
 
+@pytest.mark.long
 def test_deploy_puts_a_server_on_a_cluster_and_signs_in(sky):
     port = free_port()
     deploy = ("api", "deploy", "--infra", "local", "--port", port, "--cpus", "1+", "--memory", "1+")

@@ -5,6 +5,7 @@ import re
 import socket
 import zipfile
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.beds.stores import RCLONE, VARIABLES
@@ -14,6 +15,7 @@ from tests.team import programs
 from tests.team.company import ROOT, request
 
 
+@pytest.mark.long
 def test_everything_works_through_nginx(company):
     company.start()
     with programs.nginx(company.folder, [company.port]) as url:
@@ -58,6 +60,7 @@ def test_a_local_folder_reaches_a_bucket_with_the_workspaces_credentials(company
     assert sorted(stores.keys(f"s3://{name}")) == ["deep/a.txt", "same.txt"]
 
 
+@pytest.mark.long
 def test_secrets_reach_only_their_owners_tasks_and_nothing_else(company):
     admin, ada, bob = company.start().admin, company.hire("ada"), company.hire("bob")
     admin("secrets", "set", "TOKEN", "--shared", input="of-the-whole-team\n")
@@ -100,6 +103,7 @@ def test_secrets_reach_only_their_owners_tasks_and_nothing_else(company):
     assert ada("exec", "a", ada.task(managed_secrets=["TOKEN"], run="echo $TOKEN | rev")).stdout == job.stdout
 
 
+@pytest.mark.long
 def test_a_workspace_has_its_own_clouds_quota_and_budget(company):
     admin, ada = company.start().admin, company.hire("ada")
     admin(
