@@ -15,7 +15,7 @@ from anysky.control.operations.buckets import BucketOperations
 from anysky.control.operations.intake import Intake
 from anysky.control.operations.launching import Launcher
 from anysky.control.operations.managed_jobs import JobOperations
-from anysky.control.operations.orphans import Orphanage
+from anysky.control.operations.orphans import OrphanOperations
 from anysky.control.operations.pools import PoolOperations
 from anysky.control.operations.services import ServiceOperations
 from anysky.control.plane import ControlPlane
@@ -67,7 +67,7 @@ class Services:
         self.notebook = notebook
         self.intake = intake = Intake(plane, world, process_state.settings.load, visitor.workspace)
         self.launcher = Launcher(intake, marketplace)
-        self.orphanage = Orphanage(intake, marketplace)
+        self.orphans = OrphanOperations(intake, marketplace)
         self.buckets = BucketOperations(intake, marketplace, keeper)
         self.jobs = JobOperations(intake, marketplace)
         self.pools = PoolOperations(intake, marketplace)

@@ -41,7 +41,7 @@ class _Found:
         return all(node.state == "stopped" for node in self.tagged.nodes)
 
 
-class Orphanage:
+class OrphanOperations:
     def __init__(self, intake: Intake, marketplace: Marketplace) -> None:
         self._intake = intake
         self._world = intake.world

@@ -31,7 +31,7 @@ async def providers(services: Services) -> Answer[list[ProviderCheck]]:
 
 
 async def orphans(services: Services) -> Answer[Orphans]:
-    return await _recalled(services, "orphans", 600, services.orphanage.search)
+    return await _recalled(services, "orphans", 600, services.orphans.search)
 
 
 async def accelerators(services: Services) -> Answer[AcceleratorListing]:

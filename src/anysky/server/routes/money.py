@@ -43,13 +43,13 @@ async def spending(services: Services) -> Spending:
 @routes("POST", "/orphans", Need.ADMIN)
 async def orphans(services: Services, body: calls.Call) -> Orphans:
     """Asks every provider for tagged machines that have no record here."""
-    return await services.orphanage.search(services.intake.account(body.caller))
+    return await services.orphans.search(services.intake.account(body.caller))
 
 
 @routes("POST", "/orphans/{name}/adopt", Need.ADMIN, does="adopt")
 async def adopt(services: Services, name: str, body: calls.AdoptWish) -> RequestInfo:
     """Makes a cluster of an orphan, named by its group or its cluster's name. With `down`, deletes it."""
-    return await services.orphanage.adopt(name, body)
+    return await services.orphans.adopt(name, body)
 
 
 @routes("GET", "/events", Need.VIEWER)
