@@ -42,11 +42,9 @@ class JobReconciler:
         step = Step(tx, self._world, job, caps, self._follows.looked_at)
         if job.ended_at is not None:
             return step.effects, True
-        attempts = managed.attempts_of(tx, job.id)
-        tasks = [
-            TaskStep(step, task, [each for each in attempts if each.task_id == task.id])
-            for task in managed.tasks_of(tx, job.id)
-        ]
+        tasks = [TaskStep(step, task, []) for task in managed.tasks_of(tx, job.id)]
+        for attempt in managed.attempts_of(tx, job.id):
+            tasks[attempt.task_id].attempts.append(attempt)
         for task in tasks:  # each comes after those that it depends on
             _heed_dependencies(task, tasks)
             task.advance()
