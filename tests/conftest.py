@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from tests.requirements import DATA, missing
@@ -5,6 +7,11 @@ from tests.requirements import DATA, missing
 
 def pytest_addoption(parser):
     parser.addoption("--skip-long", action="store_true", help="skip the tests that are marked long")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every test and all that they import
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

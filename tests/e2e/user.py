@@ -24,7 +24,7 @@ def until(condition, seconds=45, what=None):
     while not (value := condition()):
         waited = time.monotonic() - start
         assert waited < seconds, f"timed out waiting for {what or condition}"
-        time.sleep(min(0.05 + waited / 5, 1))  # most conditions run a command, which takes a core meanwhile
+        time.sleep(min(0.05 + waited / 3, 1.5))  # most conditions run a command, which takes a core
     return value
 
 

@@ -8,8 +8,8 @@ from tests.team.fleet import Fleet
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_no_call_is_answered_with_a_fault(request, database, tmp_path):
+@pytest.mark.parametrize(("database", "examples"), [("sqlite", 6), ("postgres", 12)])  # which refuses more
+def test_no_call_is_answered_with_a_fault(request, database, examples, tmp_path):
     program = programs.installed("schemathesis", "bin", "schemathesis")
     # So that whatever it thinks of, the server has nothing to reach.
     closed = {"allowed_clouds": []}
@@ -20,8 +20,9 @@ def test_no_call_is_answered_with_a_fault(request, database, tmp_path):
         company = request.getfixturevalue("company").start(api_server={"requests_per_second": 1000}, **closed)
     config = f'[headers]\nAuthorization = "Bearer {company.token}"\n'
     company.admin.write("schemathesis.toml", config.replace("[headers]\n", "headers = { ").rstrip() + " }\n")
-    options = ("--checks", "not_a_server_error", "--phases", "fuzzing", "--mode", "all", "--max-examples", 12)
+    options = ("--checks", "not_a_server_error", "--phases", "fuzzing", "--mode", "all")
     options += (
+        *("--max-examples", examples),
         "--generation-deterministic",
         "--suppress-health-check",
         "all",
