@@ -73,6 +73,6 @@ def hardware(load_before):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"{len(os.sched_getaffinity(0))} cores ({model[1] if model else platform.machine()}),"
-        f" {psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release()},"
+        f" {psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release().partition('-')[0]},"
         f" Python {platform.python_version()}. Load average before the run: {load_before:.1f}."
     )
