@@ -79,6 +79,7 @@ def tree():
         yield write(Path(folder), PATHS)
 
 
+@pytest.mark.long
 @settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
 @given(rules=ignore_files, tracked=st.lists(st.sampled_from(PATHS), max_size=3))
 def test_the_files_are_those_that_git_lists(tree, cache, rules, tracked):

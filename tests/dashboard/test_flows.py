@@ -48,6 +48,7 @@ def test_a_cluster_from_the_empty_page_to_its_deletion(sky, open_tab):
     assert all("net::ERR_" in each for each in tab.take_errors())
 
 
+@pytest.mark.long
 def test_a_machine_with_no_record_needs_attention(sky, open_tab):
     sky.launch("forgotten", "true")
     sky.kill_server()
@@ -111,6 +112,7 @@ def test_a_log_of_a_million_lines_is_followed_searched_and_downloaded(sky, open_
     assert download.value.path().read_bytes() == sky("logs", "c", "1", text=False).stdout
 
 
+@pytest.mark.long
 def test_the_config_is_saved_only_when_it_is_valid(sky, open_tab):
     (file := sky.state / "config.yaml").write_text("# ours\njobs:\n  webhook: http://127.0.0.1:1/key\n")
     tab = open_tab(sky)

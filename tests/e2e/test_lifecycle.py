@@ -13,6 +13,7 @@ def is_claimed(node):
     return json.loads((node / "node.json").read_text())["running"]
 
 
+@pytest.mark.long
 def test_stop_keeps_the_disk_and_frees_the_cards(sky):
     sky.add_fake_gpus("NVIDIA L4", 1, 23034)
     sky.launch("a", "-d", "--gpus", "L4", "--ports", 8080, "echo kept >~/file; echo ready; sleep 600")
@@ -35,6 +36,7 @@ def test_stop_keeps_the_disk_and_frees_the_cards(sky):
     assert (sky.json("status"), sky.node_folders(), sky.node_processes()) == ([], [], [])
 
 
+@pytest.mark.long
 def test_hooks_run_on_every_node_while_the_job_still_does(sky):
     hooks = [
         {"run": 'kill -0 $(cat ~/pid) && echo "$WORD $ANYSKY_HOOK_EVENT"', "events": ["stop"]},
@@ -60,6 +62,7 @@ def test_down_flag_prints_the_whole_job_and_then_deletes(sky):
     assert (sky.node_folders(), sky.node_processes()) == ([], [])
 
 
+@pytest.mark.long
 def test_the_node_enforces_time_limit_and_autodown_with_the_server_dead(sky):
     gate = sky.folder / "gate"
     sky.launch("t")
@@ -85,6 +88,7 @@ def test_the_node_enforces_time_limit_and_autodown_with_the_server_dead(sky):
     assert sky.node_folders() == []
 
 
+@pytest.mark.long
 def test_a_session_on_any_node_holds_autostop_back(sky):
     sky.launch("busy", "--num-nodes", 2)
     sky.launch("ignoring")

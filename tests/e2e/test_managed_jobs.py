@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 
 from tests.e2e.user import until
@@ -96,6 +97,7 @@ def test_a_pipelines_logs_outlive_a_preemption_a_cancel_and_the_machines(regular
     assert f"train-{job}-2" in sky("cost-report").stdout
 
 
+@pytest.mark.long
 def test_errors_are_retried_only_as_asked_and_max_duration_spans_the_attempts(regular):
     sky = regular
     recovery = {"max_restarts_on_errors": 1, "recover_on_exit_codes": [7]}
@@ -142,6 +144,7 @@ def test_mistakes_are_refused_before_anything_is_stored(regular):
         assert said in sky("jobs", *arguments, expect=code).stderr
 
 
+@pytest.mark.long
 def test_jobs_take_turns_by_priority_with_the_workdir_as_it_was(sky):
     sky.add_fake_gpus("NVIDIA L4", 1, 23034)
     sky.write("code/word", "early")

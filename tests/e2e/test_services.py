@@ -142,6 +142,7 @@ def test_keys_and_tls_through_the_sdk(sky, web):
     assert sky.node_folders() == []
 
 
+@pytest.mark.long
 def test_what_cannot_serve_is_refused_and_rents_nothing(sky, web):
     def refusal(*flags, **task):
         return web.up(*flags, expect=1, **task).stderr

@@ -3,6 +3,7 @@
 import csv
 from typing import NamedTuple
 
+import pytest
 from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 
@@ -114,6 +115,7 @@ def markets_from(folder, rows_by_cloud):
             assert not any(row.price or row.spot for row in rows)
 
 
+@pytest.mark.long
 @settings(max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     rows_by_cloud=st.fixed_dictionaries(dict.fromkeys(CLOUDS, price_lists())),

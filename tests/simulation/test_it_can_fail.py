@@ -69,6 +69,7 @@ def test_a_machine_without_a_record_is_caught_at_once(request, mutation):
     assert first_broken_promise() == "every machine has a record"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mutation", ["without_stored_intent", "without_delete_confirmation"])
 def test_such_a_machine_really_leaks(request, monkeypatch, mutation):
     request.getfixturevalue(mutation)

@@ -60,6 +60,7 @@ def test_no_seed_breaks_a_promise_and_every_fault_fires(first):
     assert (FAULTS | COMMANDS | SIGHTS) - seen_in(range(first, first + BATCH), "clusters") == set()
 
 
+@pytest.mark.long
 def test_no_seed_breaks_a_promise_about_jobs_or_pools():
     assert OF_JOBS - seen_in(range(JOB_SEEDS), "jobs", "pools") == set()
 
@@ -68,6 +69,7 @@ def test_no_seed_breaks_a_promise_about_services():
     assert OF_SERVICES - seen_in(range(SERVICE_SEEDS), "services") == set()
 
 
+@pytest.mark.long
 def test_a_seed_replays_exactly_whatever_ran_before_it():
     stories = [run_seed(seed).stage.story() for seed in range(8)]
     assert [run_seed(seed).stage.story() for seed in reversed(range(8))] == stories[::-1]

@@ -121,6 +121,7 @@ def test_every_route_answers_only_those_whom_it_is_for(lab):
             assert status < 500 and status != 401 and (status == 403) == (own_rank < rank), (name, answer)
 
 
+@pytest.mark.long
 def test_nothing_of_a_private_workspace_is_seen_or_changed_from_outside(lab):
     before = _everything(lab)
     for route in (each for each in ROUTES if RANKS[each.function.__name__]):

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import sys
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -54,7 +55,7 @@ def _read(path):
 
 def sdk_folder(cloud):
     """Where `tests/beds/contracts install` put the packages of tests/beds/contract-packages/CLOUD.txt."""
-    folder = bed.CACHE / "contracts" / cloud
+    folder = bed.CACHE / "contracts" / sys.implementation.cache_tag / cloud
     if not (folder / ".installed").exists():
         missing(f"needs the provider's own SDK: run `tests/beds/contracts install {cloud}`")
     return folder
