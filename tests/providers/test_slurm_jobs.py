@@ -161,4 +161,4 @@ def test_a_connection_that_the_user_has_opened_is_shared(hpc, tmp_path_factory):
             hpc.account.run(f"rm /etc/ssh/keys/{hpc.account.user}", user="root")  # no new login works
             assert [queue.zone for queue in hpc.offers(None).market.queues] == ["main", "gpu"]
         finally:
-            master.terminate()
+            master.kill()  # OpenSSH can miss a SIGTERM that comes just as a session ends
