@@ -1,4 +1,5 @@
 import gc
+from collections import Counter
 
 import pytest
 
@@ -17,6 +18,16 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.config.getoption("--skip-long") and item.get_closest_marker("long"):
         missing("takes long: run `make test LONG=1`")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A line for each reason. `-rs` gives one for each place, which is hundreds without the test beds."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    if reasons:
+        terminalreporter.section("why tests were skipped")
+    for reason, count in sorted(reasons.items()):
+        terminalreporter.line(f"{count:4}  {reason}")
 
 
 @pytest.fixture(scope="session")
