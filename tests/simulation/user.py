@@ -1,6 +1,7 @@
 """A user's commands, as the client sends them."""
 
 import asyncio
+import contextlib
 import hashlib
 
 from msgspec.structs import replace
@@ -130,15 +131,19 @@ class User:
     async def _tell_pool(self, route, name, call):
         """After a hang-up it is sent again, so that the user knows what the pool is to be."""
         self._sim.calls_made.append((name, call))
+        is_stored = False
+
+        async def tell(services):
+            # A frozen server may store its copy after the user has moved on.
+            nonlocal is_stored
+            with contextlib.suppress(NotFoundError):  # an earlier try has taken it down
+                await route(services, name, call)
+            if not is_stored:
+                is_stored, self._sim.pools_wanted[name] = True, call
+
         while True:
-            try:
-                await self.call(lambda services: route(services, name, call))
-                break
-            except ApiServerConnectionError:
-                continue
-            except NotFoundError:  # an earlier try has taken it down
-                break
-        self._sim.pools_wanted[name] = call
+            with contextlib.suppress(ApiServerConnectionError):
+                return await self.call(tell)
 
     async def serve_up(self, name, work):
         return await self._tell_service(service_routes.serve_up, name, ServeUpCall, replica=TaskWish(work))

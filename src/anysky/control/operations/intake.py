@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from anysky.api.calls import Caller, Wish
 from anysky.api.records import RequestInfo
@@ -10,6 +10,7 @@ from anysky.control import outcomes, views
 from anysky.control.credentials import renewed
 from anysky.control.guards import is_winding_down, require_access
 from anysky.control.money.budget import Budget
+from anysky.control.operations import repeats
 from anysky.control.plane import ControlPlane
 from anysky.control.world import World
 from anysky.errors import InvalidInputError
@@ -81,9 +82,14 @@ class Intake:
             self.plane.review_spending()
         return views.request_info(request)
 
-    async def repeat_of(self, name: str, wish: Wish) -> RequestInfo | None:
-        earlier = await self.world.database.run(lambda tx: requests.repeated(tx, wish.request_id, name))
-        return views.request_info(earlier) if earlier else None
+    async def once(self, name: str, wish: Wish, attempt: Callable[[], Awaitable[RequestInfo]]) -> RequestInfo:
+        """For a wish that may be refused before it comes to be stored."""
+
+        def stored(tx: Transaction) -> RequestInfo | None:
+            earlier = requests.repeated(tx, wish.request_id, name)
+            return views.request_info(earlier) if earlier else None
+
+        return await repeats.once(self.world.database, stored, attempt)
 
     async def at_rest(self, name: str) -> Cluster | None:
         """The cluster of that name, once a stop or removal that is under way has had time to finish."""

@@ -95,8 +95,12 @@ class Launcher:
         return await self._world.database.run(review)
 
     async def launch(self, name: str, wish: LaunchWish) -> RequestInfo:
-        if earlier := await self._intake.repeat_of("launch", wish):
-            return earlier
+        return await self._intake.once("launch", wish, lambda: self._launch(name, wish))
+
+    async def exec(self, name: str, wish: ExecWish) -> RequestInfo:
+        return await self._intake.once("exec", wish, lambda: self._exec(name, wish))
+
+    async def _launch(self, name: str, wish: LaunchWish) -> RequestInfo:
         check_cluster_name(name)
         account, task = self._intake.account(wish.caller), _for_cluster(wish.task, wish.autostop)
         await check_supplies(self._world, wish.task, wish.uploads)
@@ -127,7 +131,7 @@ class Launcher:
 
         return await self._intake.accept("launch", name, wish, store)
 
-    async def exec(self, name: str, wish: ExecWish) -> RequestInfo:
+    async def _exec(self, name: str, wish: ExecWish) -> RequestInfo:
         account = self._intake.account(wish.caller)
         await check_supplies(self._world, wish.task, wish.uploads)
 

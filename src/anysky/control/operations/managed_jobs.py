@@ -10,7 +10,7 @@ from anysky.control.credentials import renew_kept
 from anysky.control.machines import storable_config
 from anysky.control.managed import notifier, task_step, turns
 from anysky.control.managed.attempts import SELF_RELEASE
-from anysky.control.operations import launching
+from anysky.control.operations import launching, repeats
 from anysky.control.operations.intake import Intake, check_request_id
 from anysky.control.operations.job_plans import plan_job
 from anysky.control.planning.marketplace import Marketplace
@@ -37,9 +37,13 @@ class JobOperations:
     async def launch(self, wish: JobWish) -> list[int]:
         """The ids of the jobs. Sending the same wish again makes no more."""
         _check_shape(wish)
-        database = self._world.database
-        if earlier := await database.run(lambda tx: managed.ids_of_request(tx, wish.request_id)):
-            return earlier
+        return await repeats.once(
+            self._world.database,
+            lambda tx: managed.ids_of_request(tx, wish.request_id),
+            lambda: self._launch(wish),
+        )
+
+    async def _launch(self, wish: JobWish) -> list[int]:
         tasks, offers = await self._plan(wish)
         blueprint = Blueprint.of(wish.caller, tasks, offers)
         sealed = self._world.vault.seal(blueprint)
@@ -55,7 +59,7 @@ class JobOperations:
             task_files.add(tx, self._world.vault, key_of(job_ids[0]), [each.task for each in wish.tasks])
             return job_ids
 
-        job_ids = await database.run(store)
+        job_ids = await self._world.database.run(store)
         self._intake.plane.wake_jobs(
             job_ids
             if wish.header.execution == "parallel" or any(each.task.deadline for each in tasks)

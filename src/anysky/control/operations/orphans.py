@@ -52,8 +52,11 @@ class OrphanOperations:
         return Orphans(orphans=[_view(each) for each in found], unsearched=unsearched)
 
     async def adopt(self, name: str, wish: AdoptWish) -> RequestInfo:
-        if earlier := await self._intake.repeat_of("down" if wish.down else "adopt", wish):
-            return earlier
+        return await self._intake.once(
+            "down" if wish.down else "adopt", wish, lambda: self._adopt(name, wish)
+        )
+
+    async def _adopt(self, name: str, wish: AdoptWish) -> RequestInfo:
         account = self._intake.account(wish.caller)
         found = _the_one(name, *await self._find(account), wish)
         machines = self._records(found, account, wish)

@@ -8,7 +8,7 @@ from anysky.api.plans import Offer
 from anysky.api.pools import MAX_WORKERS, PoolApplyCall, PoolDownCall, PoolInfo
 from anysky.control.credentials import renew_kept
 from anysky.control.managed import task_step
-from anysky.control.operations import launching
+from anysky.control.operations import launching, repeats
 from anysky.control.operations.intake import Intake
 from anysky.control.planning.marketplace import Marketplace
 from anysky.control.pools.views import existing_pool, pool_info, require_pool_access
@@ -33,6 +33,12 @@ class PoolOperations:
 
     async def apply(self, name: str, call: PoolApplyCall) -> PoolInfo:
         """Safe to repeat. Workers are replaced only if what they are made from has changed."""
+        database = self._world.database
+        pool = await repeats.once(database, lambda tx: _applied_by(tx, call), lambda: self._apply(name, call))
+        self._intake.plane.wake_pool(pool.id)
+        return await database.run(lambda tx: pool_info(tx, pools.get(tx, pool.id)))
+
+    async def _apply(self, name: str, call: PoolApplyCall) -> Pool:
         check_cluster_name(name)
         spec = call.worker.task.pool if call.worker else None
         spec = spec if call.workers is None else PoolSpec(min_workers=call.workers)
@@ -44,17 +50,15 @@ class PoolOperations:
             blueprint = Blueprint.of(call.caller, [worker], [offers])
 
         def store(tx: Transaction) -> Pool:
-            if earlier := requests.repeated(tx, call.request_id, "pool apply"):
-                return pools.get(tx, earlier.cluster_id)
+            if earlier := _applied_by(tx, call):
+                return earlier
             pool = self._store(tx, name, call, spec, blueprint)
             requests.add_done(tx, call.request_id, "pool apply", call.caller.user, pool)
             renew_kept(tx, self._world.vault, pool.id, call.caller.variables)
             buckets.attach_keeper(tx, pool.id, call.worker.buckets if call.worker else [])
             return pool
 
-        pool = await self._world.database.run(store)
-        self._intake.plane.wake_pool(pool.id)
-        return await self._world.database.run(lambda tx: pool_info(tx, pools.get(tx, pool.id)))
+        return await self._world.database.run(store)
 
     async def down(self, name: str, call: PoolDownCall) -> None:
         def store(tx: Transaction) -> tuple[Pool, list[int]]:
@@ -164,3 +168,8 @@ class PoolOperations:
             "sealed_blueprint": vault.seal(blueprint),
             "trees": [each.tree for each in worker.uploads],
         }
+
+
+def _applied_by(tx: Transaction, call: PoolApplyCall) -> Pool | None:
+    earlier = requests.repeated(tx, call.request_id, "pool apply")
+    return pools.get(tx, earlier.cluster_id) if earlier else None

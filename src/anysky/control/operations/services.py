@@ -15,7 +15,7 @@ from anysky.api.services import (
     ServiceStatus,
 )
 from anysky.control.credentials import renew_kept, renewed_blueprint
-from anysky.control.operations import launching
+from anysky.control.operations import launching, repeats
 from anysky.control.operations.intake import Intake
 from anysky.control.planning.marketplace import Marketplace
 from anysky.control.services import views
@@ -51,9 +51,8 @@ class ServiceOperations:
     async def up(self, name: str, call: ServeUpCall) -> ServiceInfo:
         """Returns once the endpoint listens. If it cannot, nothing is rented and nothing is kept."""
         check_cluster_name(name)
-        front, blueprint = await self._plan(call)
 
-        def store(tx: Transaction) -> Fleet:
+        def store(tx: Transaction, front: Front, blueprint: Blueprint) -> Fleet:
             if services.find(tx, name) is not None:
                 hint = f"Change it with `anysky serve update {name}`, or choose another name with -n."
                 raise InvalidInputError(f"There is already a service named {name}.", hint)
@@ -72,7 +71,7 @@ class ServiceOperations:
             services.add_version(tx, self._version(tx, service, front, blueprint))
             return Fleet(tx, self._world.vault, service.id)
 
-        service = await self._accept("up", call, store)
+        service = await self._accept_planned("up", call, store)
         await self._intake.plane.step_service(service.id, _ENDPOINT_SECONDS)
         stored = await self._world.database.run(lambda tx: services.get(tx, service.id))
         if stored.trouble is not None and not stored.last_replica_id:
@@ -84,15 +83,13 @@ class ServiceOperations:
         return await self._settled(service)
 
     async def update(self, name: str, call: ServeUpdateCall) -> ServiceInfo:
-        front, blueprint = await self._plan(call)
-
-        def store(tx: Transaction) -> Fleet:
+        def store(tx: Transaction, front: Front, blueprint: Blueprint) -> Fleet:
             service = self._changeable(tx, name)
             tx.scope.require_here(service, f"Service {name}")
             version = self._version(tx, service, front, blueprint)
             return self._move_to(tx, service, version, call, f"{call.caller.user} updated the service")
 
-        return await self._moved(await self._accept("update", call, store))
+        return await self._moved(await self._accept_planned("update", call, store))
 
     async def roll_back(self, name: str, call: RollbackCall) -> ServiceInfo:
         def store(tx: Transaction) -> Fleet:
@@ -122,12 +119,21 @@ class ServiceOperations:
 
         await self._accept("down", call, store)
 
+    async def _accept_planned(
+        self, verb: str, call: ServeCall, store: Callable[[Transaction, Front, Blueprint], Fleet]
+    ) -> Service:
+        async def attempt() -> Service:
+            front, blueprint = await self._plan(call)
+            return await self._accept(verb, call, lambda tx: store(tx, front, blueprint))
+
+        return await repeats.once(self._world.database, lambda tx: _told(tx, verb, call.request_id), attempt)
+
     async def _accept(
         self, verb: str, call: ServeCall | RollbackCall | ServeDownCall, store: Callable[[Transaction], Fleet]
     ) -> Service:
         def record(tx: Transaction) -> tuple[Service, set[str]]:
-            if earlier := requests.repeated(tx, call.request_id, f"serve {verb}"):
-                return services.get(tx, earlier.cluster_id), set()
+            if earlier := _told(tx, verb, call.request_id):
+                return earlier, set()
             fleet = store(tx)
             service = fleet.service
             renew_kept(tx, self._world.vault, service.id, call.caller.variables)
@@ -224,6 +230,11 @@ class ServiceOperations:
         event: Event = ("note", f"{news}: this is version {number}")
         fleet.change(event, version=number, mode=call.mode)
         return fleet
+
+
+def _told(tx: Transaction, verb: str, request_id: str) -> Service | None:
+    earlier = requests.repeated(tx, request_id, f"serve {verb}")
+    return services.get(tx, earlier.cluster_id) if earlier else None
 
 
 def _own_service(tx: Transaction, name: str) -> Service:

@@ -49,8 +49,10 @@ async def preview(intake: Intake, caller: Caller, spec: VolumeSpec) -> VolumePre
 
 
 async def apply(intake: Intake, wish: ApplyVolumeWish) -> RequestInfo:
-    if earlier := await intake.repeat_of(answers.APPLY, wish):
-        return earlier
+    return await intake.once(answers.APPLY, wish, lambda: _apply(intake, wish))
+
+
+async def _apply(intake: Intake, wish: ApplyVolumeWish) -> RequestInfo:
     spec, caps = wish.volume, intake.budget()
     is_listed = await intake.world.database.run(lambda tx: _already_listed(tx, spec))
     draft = None if is_listed else await _draft(intake, wish.caller, spec)
