@@ -9,6 +9,7 @@ from tests.simulation.watcher import Watcher
 
 # A head that goes while a server is linked to it is not unwatched, if that server finds out this soon.
 _PROMPT_SECONDS = 60
+_FAILED_BOOTS = 4  # before which no task is given up
 
 
 def task_of(run):
@@ -112,6 +113,8 @@ class Tasks(JobWatcher):
                 is_true = self.is_given_up(key) or any(
                     rows[key[0], each][0] != "SUCCEEDED" for each in needed
                 )
+            elif status == "FAILED_PRECHECKS":
+                is_true = not runs and self._groups_rented_for(key) >= _FAILED_BOOTS
             elif "max_cost" in reason:
                 is_true = self.spec_of(key).max_cost is not None
             else:
@@ -119,12 +122,18 @@ class Tasks(JobWatcher):
             detail = f"{key} is {status} ({reason}), and its runs were {[run.status for run in runs]}"
             self.require(is_true, "no task is lost", detail)
 
-    def _may_be_unknown(self, key, ended_at):
-        """Only if its head went without our doing, and unwatched."""
+    def _groups_of(self, key):
+        """The machines of each, the latest first."""
         query = """SELECT g.provider, g.name FROM attempts a JOIN node_groups g ON g.cluster_id = a.cluster_id
                    WHERE a.job_id = ? AND a.task_id = ? ORDER BY a.number DESC, g.created_at DESC"""
-        cloud, group = self.select(query, *key)[0]
-        heads = [each for each in self.sim.clouds[cloud].group(group) if each.rank == 0]
+        return [self.sim.clouds[cloud].group(group) for cloud, group in self.select(query, *key)]
+
+    def _groups_rented_for(self, key):
+        return sum(bool(machines) for machines in self._groups_of(key))
+
+    def _may_be_unknown(self, key, ended_at):
+        """Only if its head went without our doing, and unwatched."""
+        heads = [each for each in self._groups_of(key)[0] if each.rank == 0]
         return self.is_given_up(key) or any(
             (head.left_by_itself or head.struck_at is not None)
             and (head.left_watched_at is None or ended_at - head.left_watched_at > _PROMPT_SECONDS)

@@ -58,6 +58,22 @@ async def test_a_verdict_is_fetched_from_a_stopped_head_where_the_cloud_does_not
     assert head.left_by_itself
 
 
+@pytest.mark.parametrize("cloud", ["alpha", "beta"])
+@pytest.mark.parametrize("blow", ["delete", "isolate"])
+@pytest.mark.parametrize(("struck_after", "attempts"), [(10, ["lost", "succeeded"]), (70, ["succeeded"])])
+@simulated
+async def test_a_stopped_head_is_asked_for_its_verdict_whatever_became_of_its_worker(
+    sim, cloud, blow, struck_after, attempts
+):
+    head, other = await running(sim, task(MINUTE, nodes=2, cloud=cloud))
+    sim.stage.later(
+        struck_after, other.delete if blow == "delete" else lambda: other.cut_off(from_peers=True)
+    )
+    await sim.restart_server(after=8 * MINUTE)
+    assert head.left_by_itself
+    assert await endings(sim) == [("SUCCEEDED", attempts)]
+
+
 @simulated
 async def test_a_job_whose_commit_nobody_heard_of_is_started(sim):
     await sim.user.jobs()
@@ -114,6 +130,16 @@ async def test_one_bad_boot_after_a_long_shortage_does_not_end_a_job(sim):
     await sim.user.launch_jobs(task(cloud="gamma"))
     await sim.sleep(10 * MINUTE)
     assert await endings(sim) == [("SUCCEEDED", ["succeeded"])]
+
+
+@simulated
+async def test_a_job_whose_machines_never_boot_fails_and_does_not_rent_for_ever(sim):
+    sim.clouds["gamma"].trouble("stuck boot")
+    await sim.user.launch_jobs(task(cloud="gamma"))
+    await sim.sleep(HOUR)
+    assert (len(sim.machines), sim.existing) == (4, [])
+    assert await endings(sim) == [("FAILED_PRECHECKS", ["unstarted"])]
+    assert "the machines did not start" in (await sim.user.jobs())[0].failure_reason
 
 
 @simulated

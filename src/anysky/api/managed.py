@@ -34,7 +34,7 @@ class ManagedJobStatus(StrEnum):
     CANCELLED = "CANCELLED"  # by a user, or because a task that it needed failed
     FAILED = "FAILED"  # `run` failed, a limit was reached, or the outcome is unknown
     FAILED_SETUP = "FAILED_SETUP"  # `setup` failed, or its files could not be put in place
-    FAILED_PRECHECKS = "FAILED_PRECHECKS"  # every place refused the request itself
+    FAILED_PRECHECKS = "FAILED_PRECHECKS"  # every place refused it, or its machines never booted
     FAILED_NO_RESOURCE = "FAILED_NO_RESOURCE"
     FAILED_CONTROLLER = "FAILED_CONTROLLER"
 

@@ -173,7 +173,7 @@ def _may_hold_verdict(tx: Transaction, machines: Machines, sighting: Sighting) -
     cluster = machines.cluster
     is_recent = cluster.keeper and cluster.autostop and cluster.up_generation == cluster.generation
     return (
-        bool(is_recent and sighting.all_are("stopped") and jobs.still_open(tx, cluster.id))
+        bool(is_recent and sighting.nodes[0].state == "stopped" and jobs.still_open(tx, cluster.id))
         and how_lost(tx, machines.group, sighting) == "unknown"
     )
 
