@@ -7,6 +7,7 @@ import pytest
 from anysky.api.calls import LaunchWish
 from anysky.api.managed import JobWish, TaskWish
 from anysky.api.pools import PoolApplyCall
+from anysky.api.records import RequestInfo
 from anysky.api.services import ServeUpCall, ServeUpdateCall
 from anysky.control.planning.marketplace import Marketplace
 from anysky.errors import ResourcesUnavailableError
@@ -33,6 +34,15 @@ async def sender(sim, kind):
     return lambda: sim.user.call(lambda at: CALLS[kind](at, caller=sim.user.caller, request_id="the-same-id"))
 
 
+def what_was_stored(answer):
+    """Without the status, which moves on between two answers."""
+    if isinstance(answer, list):
+        return answer
+    if isinstance(answer, RequestInfo):
+        return answer.request_id, answer.cluster_hash
+    return answer.name, answer.version
+
+
 def spoil_next_plan(monkeypatch):
     """Returns a future. The plan waits for it, and then finds nothing."""
     go_on, plan = asyncio.Future(), Marketplace.plan
@@ -52,7 +62,8 @@ async def test_a_stored_call_is_not_refused_when_it_comes_again(sim, monkeypatch
     send = await sender(sim, kind)
     first = await send()
     spoil_next_plan(monkeypatch).set_result(None)
-    assert type(await send()) is type(first)
+    again = await send()
+    assert type(again) is type(first) and what_was_stored(again) == what_was_stored(first)
 
 
 @pytest.mark.parametrize("kind", CALLS)
@@ -64,7 +75,8 @@ async def test_a_call_is_not_refused_if_a_copy_is_stored_while_it_is_planned(sim
     await sim.sleep(1)
     stored = await send()
     go_on.set_result(None)
-    assert type(await slow) is type(stored)
+    late = await slow
+    assert type(late) is type(stored) and what_was_stored(late) == what_was_stored(stored)
 
 
 @pytest.mark.parametrize("kind", CALLS)
