@@ -129,10 +129,11 @@ def test_shell_completion_installs_works_and_uninstalls(regular, shell):
     assert file.read_text() == "# mine\n"
 
 
-def test_many_commands_on_a_cold_start_share_one_private_server(sky):
+@pytest.mark.parametrize("count", [8, pytest.param(50, marks=pytest.mark.long)])
+def test_many_commands_on_a_cold_start_share_one_private_server(sky, count):
     sky.state = sky.folder / ("long-" * 25)
     sky.environment.update(ANYSKY_HOME=str(sky.state), AWS_SECRET_ACCESS_KEY="not for the server")
-    commands = [sky.spawn("api", "info", "-o", "json") for _ in range(8)]
+    commands = [sky.spawn("api", "info", "-o", "json") for _ in range(count)]
     servers = [json.loads(command.communicate()[0])["server"] for command in commands]
     assert {server["pid"] for server in servers} == {sky.server_pid}
     assert stat.S_IMODE(sky.state.stat().st_mode) == 0o700
