@@ -39,7 +39,7 @@ def test_mpirun_pdsh_and_rsync(sky, machines):
         [ $SKYPILOT_NODE_RANK = 1 ] || exit 0
         set -e
         ssh -o PasswordAuthentication=no {head.name} hostname
-        pdsh -S -f 1024 -w {head.address},{worker.address} 'echo $SKYPILOT_NODE_RANK $WORD' | sort
+        pdsh -S -f 1024 -w {head.address},{worker.address} 'echo $SKYPILOT_NODE_RANK $WORD' | sort -k2
         mkdir data; head -c 5000000 /dev/urandom >data/big
         rsync -a data {head.address}: && rsync -a {head.name}:data/ back && cmp data/big back/big
         ssh 192.0.2.1 true || echo $?
