@@ -4,6 +4,7 @@
 import csv
 import io
 import shutil
+import sys
 
 import pytest
 
@@ -131,6 +132,24 @@ def test_nodes_left_on_ssh_hosts_are_adopted_running_or_stopped(sky, vms):
     assert (done.stdout, "Job 2 succeeded" in done.stderr) == ("kept\n", True)
     sky("down", "-ay")
     assert [machine.run("ls /home/tester/.anysky/host/nodes") for machine in machines] == ["", ""]
+
+
+ADOPT_TWICE = """
+from anysky.client.calls import cluster_changes
+
+cluster_changes.new_request_id = lambda: "the-same-id"
+for _ in range(2):
+    print(cluster_changes.adopt("lost", down=False).cluster_hash)
+"""
+
+
+def test_an_adoption_that_is_sent_again_gets_the_same_answer(sky, vms):
+    pool_of(sky, vms, 1)
+    sky.launch("lost", "true", infra="ssh")
+    lose_state(sky, keeping=["ssh_node_pools.yaml"])
+    sky("ssh", "up")
+    answers = sky.run(sys.executable, "-c", ADOPT_TWICE).stdout.split()
+    assert answers == [sky.cluster("lost")["cluster_hash"]] * 2
 
 
 @pytest.mark.long

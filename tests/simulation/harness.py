@@ -83,6 +83,7 @@ class Simulation:
         with (
             contextlib.closing(self.database),
             mock.patch("anysky.server.assembly.load_user_config", lambda: self.config),
+            mock.patch("anysky.spec.infra._plugin_names", lambda: set(self.clouds)),
             mock.patch.object(leases, "LEASE_SECONDS", self.lease_seconds),
             _errors_logged_to(self._logged),
         ):

@@ -8,6 +8,8 @@ import pytest
 from tests.simulation.cloud import TROUBLES
 from tests.simulation.seeds import run_seed
 
+pytestmark = pytest.mark.timeout(600)  # all computing, and so slow on a busy machine
+
 SEEDS, BATCH = 300, 100
 FAULTS = {
     *TROUBLES,

@@ -16,11 +16,6 @@ OWN = {"/own": VolumeMount(size=10)}
 DATA = {"/data": VolumeMount("data")}
 
 
-@pytest.fixture(autouse=True)
-def clouds_can_be_named(monkeypatch):
-    monkeypatch.setattr("anysky.spec.infra._plugin_names", lambda: {"alpha", "beta"})
-
-
 def report(sim):
     return {row.name: row for row in sim.database.read(lambda tx: costs.cost_report(tx, "cluster", None))}
 

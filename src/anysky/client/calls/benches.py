@@ -8,7 +8,7 @@ from anysky import callback
 from anysky.api.benches import BenchInfo, BenchWish
 from anysky.api.calls import Call
 from anysky.client.calls import cluster_changes, planning
-from anysky.client.transport.connection import caller, caller_without_config, get, path, post
+from anysky.client.transport.connection import caller, caller_without_config, get, new_request_id, path, post
 from anysky.errors import InvalidInputError, ResourcesUnavailableError
 from anysky.spec.task import TaskSpec
 
@@ -51,7 +51,7 @@ class Bench:
         ]
         wish = BenchWish(
             caller=caller(self._config_flags),
-            request_id=cluster_changes.new_request_id(),
+            request_id=new_request_id(),
             name=name,
             tasks=tasks,
         )

@@ -9,7 +9,14 @@ from msgspec.structs import replace
 from anysky.api import calls
 from anysky.api.records import RequestInfo
 from anysky.client.calls import buckets
-from anysky.client.transport.connection import caller, caller_without_config, path, post, user_name
+from anysky.client.transport.connection import (
+    caller,
+    caller_without_config,
+    new_request_id,
+    path,
+    post,
+    user_name,
+)
 from anysky.errors import InvalidInputError
 from anysky.spec import left_out
 from anysky.spec.resources import Autostop, WaitFor
@@ -224,8 +231,3 @@ def cancel(cluster: str, job_ids: Sequence[int], everything: bool) -> RequestInf
 def _wish(cluster: str | None, verb: str, wish: calls.Wish) -> RequestInfo:
     assert cluster is not None
     return post(path("clusters", cluster, verb), wish, RequestInfo)
-
-
-def new_request_id() -> str:
-    digits = os.urandom(16).hex()
-    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from anysky.api.managed import JobsPreview, JobsPreviewCall, JobWish, TaskWish, check_size
 from anysky.api.plans import Plan
 from anysky.client.calls import cluster_changes
-from anysky.client.transport.connection import caller, path, post
+from anysky.client.transport.connection import caller, new_request_id, path, post
 from anysky.spec.dependencies import parents_of
 from anysky.spec.support import check_job
 from anysky.spec.task import GroupHeader, TaskSpec
@@ -58,7 +58,7 @@ class JobSubmission:
             tasks.append(part.for_later(say, ceiling=ceiling, depends_on=asked.depends_on))
         wish = JobWish(
             caller=call.caller,
-            request_id=cluster_changes.new_request_id(),
+            request_id=new_request_id(),
             header=call.header,
             tasks=tasks,
             num_jobs=call.num_jobs,

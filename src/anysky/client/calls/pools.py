@@ -12,7 +12,7 @@ from anysky.api.pools import SETUP_JOB, PoolApplyCall, PoolDownCall, PoolInfo, U
 from anysky.api.records import EventInfo
 from anysky.client.calls import cluster_changes, planning, reading
 from anysky.client.calls.names import matching
-from anysky.client.transport.connection import caller, caller_without_config, get, path, post
+from anysky.client.transport.connection import caller, caller_without_config, get, new_request_id, path, post
 from anysky.errors import NotFoundError, PoolDoesNotExistError, ResourcesUnavailableError
 from anysky.spec.task import TaskSpec
 
@@ -52,7 +52,7 @@ def resize(name: str, workers: int) -> PoolInfo:
 
 
 def _apply(name: str, **fields: Any) -> PoolInfo:
-    call = PoolApplyCall(request_id=cluster_changes.new_request_id(), **fields)
+    call = PoolApplyCall(request_id=new_request_id(), **fields)
     return post(path("job-pools", name, "apply"), call, PoolInfo)
 
 
@@ -63,9 +63,7 @@ def listing(patterns: Sequence[str] = ()) -> list[PoolInfo]:
 
 
 def down(name: str, purge: bool) -> None:
-    call = PoolDownCall(
-        caller=caller_without_config(), request_id=cluster_changes.new_request_id(), purge=purge
-    )
+    call = PoolDownCall(caller=caller_without_config(), request_id=new_request_id(), purge=purge)
     post(path("job-pools", name, "down"), call, type(None))
 
 

@@ -27,7 +27,7 @@ from anysky.api.services import (
 from anysky.client.calls import cluster_changes, planning, reading
 from anysky.client.calls.certificates import read_certificate
 from anysky.client.calls.names import matching
-from anysky.client.transport.connection import caller, caller_without_config, get, path, post
+from anysky.client.transport.connection import caller, caller_without_config, get, new_request_id, path, post
 from anysky.errors import InvalidInputError, NotFoundError, ResourcesUnavailableError
 from anysky.spec.replicas import replica_task, service_notes
 from anysky.spec.task import TaskSpec
@@ -66,7 +66,7 @@ class Version:
         wish = replace(self._submission.for_later(say, ceiling=self.ceiling), task=self._task)
         return {
             "caller": caller(),
-            "request_id": cluster_changes.new_request_id(),
+            "request_id": new_request_id(),
             "replica": wish,
             "certificate": self._certificate,
         }
@@ -87,7 +87,7 @@ def new_name() -> str:
 
 
 def roll_back(name: str, version: int | None, mode: UpdateMode) -> ServiceInfo:
-    who, request_id = caller_without_config(), cluster_changes.new_request_id()
+    who, request_id = caller_without_config(), new_request_id()
     call = RollbackCall(caller=who, request_id=request_id, version=version, mode=mode)
     return post(path("services", name, "rollback"), call, ServiceInfo)
 
@@ -104,7 +104,7 @@ def named(name: str) -> ServiceInfo:
 
 
 def down(name: str, purge: bool, replica_id: int | None = None) -> None:
-    who, request_id = caller_without_config(), cluster_changes.new_request_id()
+    who, request_id = caller_without_config(), new_request_id()
     call = ServeDownCall(caller=who, request_id=request_id, purge=purge, replica_id=replica_id)
     post(path("services", name, "down"), call, type(None))
 

@@ -1,6 +1,5 @@
 """Asking about volumes, and for them. A wish returns as soon as it is stored."""
 
-import uuid
 from collections.abc import Sequence
 
 from anysky.api.records import RequestInfo
@@ -12,7 +11,7 @@ from anysky.api.volumes import (
     VolumePreviewCall,
     VolumesCall,
 )
-from anysky.client.transport.connection import caller, caller_without_config, path, post
+from anysky.client.transport.connection import caller, caller_without_config, new_request_id, path, post
 from anysky.spec.storage import VolumeSpec
 
 
@@ -27,10 +26,10 @@ def preview(volume: VolumeSpec, config_flags: Sequence[str] = ()) -> VolumePrevi
 
 
 def apply(volume: VolumeSpec, config_flags: Sequence[str] = ()) -> RequestInfo:
-    wish = ApplyVolumeWish(caller=caller(config_flags), request_id=str(uuid.uuid4()), volume=volume)
+    wish = ApplyVolumeWish(caller=caller(config_flags), request_id=new_request_id(), volume=volume)
     return post(path("volumes", "apply"), wish, RequestInfo)
 
 
 def delete(name: str, purge: bool) -> RequestInfo:
-    wish = DeleteVolumeWish(caller=caller_without_config(), request_id=str(uuid.uuid4()), purge=purge)
+    wish = DeleteVolumeWish(caller=caller_without_config(), request_id=new_request_id(), purge=purge)
     return post(path("volumes", name, "delete"), wish, RequestInfo)

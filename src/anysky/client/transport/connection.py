@@ -75,6 +75,12 @@ def caller_without_config() -> Caller:
     return Caller(user_name(), _variables())
 
 
+def new_request_id() -> str:
+    """By this the server knows a call that is sent again."""
+    digits = os.urandom(16).hex()
+    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+
+
 def user_name() -> str:
     name = os.environ.get("LOGNAME") or os.environ.get("USER") or os.environ.get("USERNAME")
     if name is None:

@@ -16,11 +16,11 @@ async def once(
 
     `attempt` must look for a copy too, in the transaction in which it stores.
     """
-    if earlier := await database.run(stored):
+    if earlier := await database.view(stored):
         return earlier
     try:
         return await attempt()
     except AnyskyError:
-        if earlier := await database.run(stored):
+        if earlier := await database.run(stored):  # as a writer, to wait for a copy that is being stored
             return earlier
         raise
