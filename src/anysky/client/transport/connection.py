@@ -6,6 +6,7 @@ import http.client
 import os
 import socket
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
@@ -77,8 +78,7 @@ def caller_without_config() -> Caller:
 
 def new_request_id() -> str:
     """By this the server knows a call that is sent again."""
-    digits = os.urandom(16).hex()
-    return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+    return str(uuid.uuid4())
 
 
 def user_name() -> str:
