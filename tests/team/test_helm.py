@@ -67,6 +67,12 @@ def test_the_chart_runs_tasks_and_services_through_an_upgrade(postgres, stores, 
             )
         )
 
+    def assert_clean_logs():
+        # kubectl fails if a pod that an upgrade replaced goes between its listing and its reading.
+        until(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in own.items("pods")))
+        logs = own.kubectl("logs", "--selector", "app.kubernetes.io/instance=team", "--tail", "-1")
+        assert "Traceback" not in logs and "anysky_" not in logs
+
     build_image(sky, engine)
     tasks = {"server_credentials": True, "kubernetes": {**k8s.config()["kubernetes"], "namespace": k8s.name}}
     config = {"api_server": {"bucket": stores.bucket()}, "workspaces": {"default": tasks}}
@@ -94,6 +100,7 @@ def test_the_chart_runs_tasks_and_services_through_an_upgrade(postgres, stores, 
             service={"ports": 8000, "readiness_probe": "/"},
         )
         sky("serve", "up", "-y", "-n", "web", "--infra", "k8s", service)
+        assert_clean_logs()
 
         install("team", config={**config, "budget": {"hourly": 5}}, **shared)
         assert sky("shell", "c", "cat ~/sky_workdir/index.html").stdout == sky.log("c", 1) == "served\n"
@@ -102,8 +109,7 @@ def test_the_chart_runs_tasks_and_services_through_an_upgrade(postgres, stores, 
         sky("serve", "down", "-y", "web")
         sky("down", "-y", "c")
         until(lambda: not k8s.leftovers())
-        logs = own.kubectl("logs", "--selector", "app.kubernetes.io/instance=team", "--tail", "-1")
-        assert "Traceback" not in logs and "anysky_" not in logs
+        assert_clean_logs()
         helm("uninstall", "team")
 
         # The bed's volumes are folders of root's, which fsGroup does not open, so this one is only checked.
